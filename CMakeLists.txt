@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.18)
+project(quantd VERSION 0.1.0 DESCRIPTION "Tensor quantization, as a library and a service" LANGUAGES C)
+
+option(QUANTD_DAEMON "Build the quantd program; without it, libquantd needs only a C compiler" ON)
+option(QUANTD_TESTS "Build the unit tests" OFF)
+option(QUANTD_WERROR "Treat warnings as errors" OFF)
+set(QUANTD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+include(GNUInstallDirs)
+
+add_compile_definitions(_GNU_SOURCE)
+# A fused multiply-add would change codes at ties.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    -Wformat-security $<$<BOOL:${QUANTD_WERROR}>:-Werror>)
+if(QUANTD_SANITIZE)
+  add_compile_options(-fsanitize=${QUANTD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=${QUANTD_SANITIZE})
+endif()
+
+include(cmake/library.cmake)
+if(QUANTD_DAEMON)
+  include(cmake/daemon.cmake)
+endif()
+if(QUANTD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,50 @@
+/* An arena owns everything allocated from it until it is closed, so an error path is a plain return.
+ * One thread uses it at a time. */
+#pragma once
+
+#include "base/fail.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Where an arena gets its blocks. `acquire` may round `*size` up, and gives NULL when there is no room. */
+typedef struct qd_heap {
+    void *(*acquire)(struct qd_heap *heap, size_t *size);
+    void (*release)(struct qd_heap *heap, void *block, size_t size);
+} qd_heap;
+
+typedef struct {
+    qd_heap *heap; /* NULL: malloc */
+    size_t limit;  /* on `held`; 0: none */
+    size_t held;   /* bytes taken from the heap */
+    bool past_limit;
+    char *next, *end;
+    struct qd_block *blocks;
+    struct qd_cleanup *cleanups;
+} qd_arena;
+
+/* Runs the clean-ups, last first, and frees everything. The arena can be used again. */
+void qd_arena_close(qd_arena *arena);
+
+/* All of these give NULL when there is no room: return qd_no_room() then. */
+void *qd_alloc(qd_arena *arena, size_t size) __attribute__((malloc)); /* not cleared */
+void *qd_calloc(qd_arena *arena, size_t count, size_t size) __attribute__((malloc));
+char *qd_strndup(qd_arena *arena, const char *text, size_t length); /* copies `length` bytes, adds a NUL */
+char *qd_strdup(qd_arena *arena, const char *text);
+char *qd_sprintf(qd_arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define QD_NEW(arena, type, count) ((type *)qd_calloc(arena, count, sizeof(type)))
+
+/* Hands a large allocation back early; a small one stays until the arena closes. `memory` may be NULL. */
+void qd_free(qd_arena *arena, void *memory, size_t size);
+
+/* Calls `cleanup(object)` when the arena closes. With no room to note that, calls it now and gives false. */
+bool qd_arena_defer(qd_arena *arena, void (*cleanup)(void *object), void *object);
+
+/* The error for a failed allocation: too large if it passed the arena's limit, else no room for now. */
+void qd_arena_explain(const qd_arena *arena, qd_error *error);
+
+static inline qd_code qd_no_room(const qd_arena *arena, qd_error *error) {
+    qd_arena_explain(arena, error);
+    return arena->past_limit ? QD_TOO_LARGE : QD_RESOURCE_EXHAUSTED;
+}
