@@ -95,6 +95,9 @@ QD_API qd_storage qd_storage_integer(bool is_signed, int bits);
 /* The storage type whose codes have this dtype, which must be one that `is_code`. */
 QD_API qd_storage qd_storage_of(qd_dtype codes);
 
+/* The same type with its own bounds. */
+QD_API qd_storage qd_storage_type(const qd_storage *storage);
+
 /* Narrows the bounds. Refuses bounds that are reversed, equal or outside the type. */
 QD_API qd_code qd_storage_bound(qd_storage *storage, int64_t min, int64_t max, qd_error *error);
 QD_API qd_label qd_storage_text(const qd_storage *storage); /* "i4" */
