@@ -1,0 +1,67 @@
+#include "export/export.h"
+
+#include "export/rows.h"
+#include "formats/message.h"
+
+typedef struct {
+    const char *name;
+    qd_code (*to_message)(qd_export *export, ProtobufCMessage **message); /* one of these two */
+    qd_code (*to_text)(qd_export *export, qd_buffer *text);
+} file_format;
+
+static const file_format formats[] = {
+    {"quantization-info", .to_message = qd_export_quantization_info},
+    {"tflite", .to_message = qd_export_tflite},
+    {"mlir", .to_text = qd_export_mlir},
+};
+
+typedef struct {
+    const char *name, *content_type;
+    qd_message_writer *write;
+} message_encoding;
+
+static const message_encoding encodings[] = {
+    {"binary", "application/x-protobuf", qd_binary_write},
+    {"text", "text/x-protobuf", qd_text_write},
+    {"json", "application/json", qd_json_write},
+};
+
+static qd_code find_format(const char *name, const file_format **format, qd_error *error) {
+    for (*format = formats; *format < formats + QD_COUNT(formats); (*format)++)
+        if (strcmp((*format)->name, name) == 0)
+            return QD_OK;
+    return qd_invalid(error, "format is \"%.64s\"; it must be quantization-info, tflite or mlir", name);
+}
+
+static qd_code find_encoding(const char *name, const message_encoding **encoding, qd_error *error) {
+    for (*encoding = encodings; *encoding < encodings + QD_COUNT(encodings); (*encoding)++)
+        if (!*name || strcmp((*encoding)->name, name) == 0)
+            return QD_OK;
+    return qd_invalid(error, "encoding is \"%.64s\"; it must be binary, text or json", name);
+}
+
+qd_code qd_model_export(const qd_model *model, const Quantd__V1__ExportRequest *request, qd_arena *arena,
+                        Quantd__V1__ExportResponse *reply, qd_error *error) {
+    const file_format *format;
+    const message_encoding *encoding;
+    QD_TRY(find_format(request->format, &format, error));
+    QD_TRY(find_encoding(request->encoding, &encoding, error));
+    if (format->to_text && *request->encoding && encoding->write != qd_text_write)
+        return qd_invalid(error, "encoding is %s, but the format %s is always text", encoding->name,
+                          format->name);
+
+    qd_export export = {
+        .model = model, .matcher.arena = arena, .refused.lines.arena = arena, .arena = arena, .error = error};
+    qd_buffer file = {.arena = arena};
+    ProtobufCMessage *message = NULL;
+    QD_TRY(qd_export_flatten(&export));
+    QD_TRY(format->to_text ? format->to_text(&export, &file) : format->to_message(&export, &message));
+    QD_TRY(qd_faults_finish(&export.refused, QD_FAILED_PRECONDITION, error,
+                            "the format %s cannot hold all of %s", format->name, model->id));
+    if (message)
+        encoding->write(message, &file);
+    QD_TRY(qd_buffer_finish(&file, error));
+    reply->content_type = (char *)(message ? encoding->content_type : "text/plain; charset=utf-8");
+    reply->data = (ProtobufCBinaryData){file.size, (uint8_t *)file.data};
+    return QD_OK;
+}

@@ -1,0 +1,134 @@
+/* TensorFlow's reader finds entries by other rules than a model's: it cuts names and regexes at ":", keeps
+ * one entry for each op, reads regexes as POSIX does, and tries them in no fixed order. */
+#include "export/rows.h"
+#include "models/diff.h"
+
+#include <ctype.h>
+
+/* Whether a pattern means the same to PCRE2 and to llvm::Regex. */
+static bool is_portable(const char *pattern) {
+    bool in_class = false;
+    char last = '(';
+    for (const char *at = pattern; *at; last = *at++) {
+        if (*at == ':' || (unsigned char)*at >= 0x80 || (*at == '\\' && in_class))
+            return false;
+        if (in_class) {
+            in_class = *at != ']' || last == '[' || (last == '^' && at[-2] == '[');
+            continue;
+        }
+        if (*at == '\\') {
+            if (!ispunct((unsigned char)at[1]) || at[1] == ':')
+                return false;
+            at++;
+            continue;
+        }
+        const bool is_escaped = at - pattern >= 2 && at[-2] == '\\';
+        const bool repeats_nothing = strchr("?*+{", *at) && strchr("(|^?*+}", last) && !is_escaped;
+        const bool is_empty = strchr("|)", *at) && strchr("(|", last) && !is_escaped;
+        if (repeats_nothing || is_empty || (*at == '{' && !isdigit((unsigned char)at[1])) ||
+            (*at == '|' && !at[1]))
+            return false;
+        in_class = *at == '[';
+    }
+    return true;
+}
+
+static bool is_plain(char letter) {
+    return isalnum((unsigned char)letter) || letter == '_' || letter == '/' || letter == '-';
+}
+
+/* Whether two portable patterns are anchored to different text at one end, so that no name matches both. */
+static bool are_disjoint(const char *left, const char *right) {
+    if (strchr(left, '|') || strchr(right, '|'))
+        return false;
+    if (*left == '^' && *right == '^')
+        for (size_t at = 1; is_plain(left[at]) && is_plain(right[at]); at++)
+            if (left[at] != right[at])
+                return !(left[at + 1] && strchr("?*{", left[at + 1])) &&
+                       !(right[at + 1] && strchr("?*{", right[at + 1]));
+    size_t left_end = strlen(left) - 1, right_end = strlen(right) - 1;
+    if (left[left_end] == '$' && right[right_end] == '$')
+        while (left_end && right_end && is_plain(left[--left_end]) && is_plain(right[--right_end]))
+            if (left[left_end] != right[right_end])
+                return true;
+    return false;
+}
+
+static qd_code check_regex(const qd_row *const *regexes, size_t index, qd_error *error) {
+    static const char advice[] = "list the model's tensors, and their names are written instead";
+    const qd_row *row = regexes[index];
+    if (!is_portable(row->name))
+        return qd_invalid(error, "TensorFlow reads only ASCII POSIX regexes without \":\"; %s", advice);
+    for (size_t earlier = 0; earlier < index; earlier++)
+        if (qd_differences(&regexes[earlier]->says, &row->says) &&
+            !are_disjoint(regexes[earlier]->name, row->name))
+            return qd_invalid(
+                error, "TensorFlow might try it before entries[%zu], which may match the same names; %s",
+                regexes[earlier]->says.entry, advice);
+    return QD_OK;
+}
+
+static qd_code replace_regexes_by_names(qd_export *export) {
+    const qd_tensor_list *tensors = &export->model->tensors;
+    for (size_t index = 0; index < tensors->count; index++)
+        if (qd_find_by_port(&export->names, tensors->items[index].name) == QD_NO_INDEX)
+            QD_TRY(qd_export_add_name(export, tensors->items[index].name));
+    size_t kept = 0;
+    for (size_t index = 0; index < export->count; index++)
+        if (!export->rows[index].is_regex)
+            export->rows[kept++] = export->rows[index];
+    export->count = kept;
+    return QD_OK;
+}
+
+static qd_code fit_regexes(qd_export *export) {
+    const qd_row **regexes = QD_NEW(export->arena, const qd_row *, export->model->regexes.count);
+    if (!regexes)
+        return qd_no_room(export->arena, export->error);
+    size_t count = 0;
+    for (const qd_row *row = export->rows; row < export->rows + export->count; row++) {
+        if (!row->is_regex)
+            continue;
+        regexes[count] = row;
+        const qd_code outcome = check_regex(regexes, count++, export->error);
+        if (outcome != QD_OK && export->model->tensors.count)
+            return replace_regexes_by_names(export);
+        QD_TRY(qd_export_note(export, row, outcome));
+    }
+    return QD_OK;
+}
+
+/* `first` is the row that its op has already, or NULL. Ports that agree become one row for the whole op. */
+static qd_code fit_name(qd_export *export, const qd_row *row, size_t stem, qd_row *first) {
+    if (memchr(row->name, ':', stem) || strlen(row->name) - stem > sizeof "999999999")
+        return qd_invalid(export->error, "TensorFlow takes whatever follows a \":\" for a port");
+    if (!first)
+        return QD_OK;
+    if (qd_differences(&first->says, &row->says))
+        return qd_invalid(export->error, "TensorFlow keeps one entry for each op, and \"%.256s\" comes first",
+                          first->name);
+    first->name = qd_strndup(export->arena, row->name, stem);
+    return first->name ? QD_OK : qd_no_room(export->arena, export->error);
+}
+
+qd_code qd_fit_rows_to_tensorflow(qd_export *export) {
+    QD_TRY(fit_regexes(export));
+    qd_names ops;
+    QD_TRY(qd_names_init(&ops, export->count, export->arena, export->error));
+    size_t kept = 0;
+    for (size_t index = 0; index < export->count; index++) {
+        const qd_row row = export->rows[index];
+        size_t first = QD_NO_INDEX;
+        if (!row.is_regex) {
+            const size_t stem = qd_name_stem(row.name, strlen(row.name));
+            first = qd_names_add(&ops, row.name, stem, kept);
+            QD_TRY(qd_export_note(
+                export, &row,
+                fit_name(export, &row, stem, first == QD_NO_INDEX ? NULL : &export->rows[first])));
+        }
+        if (first == QD_NO_INDEX)
+            export->rows[kept++] = row;
+    }
+    export->count = kept;
+    return QD_OK;
+}

@@ -1,0 +1,183 @@
+#include "models/registry.h"
+
+#include "formats/message.h"
+#include "models/cache.h"
+#include "models/compiled.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unictype.h>
+#include <unistr.h>
+
+struct qd_registry {
+    qd_store *store;
+    qd_cache cache;
+};
+
+qd_code qd_registry_open(const char *data_dir, size_t cache_bytes, qd_registry **registry, qd_error *error) {
+    qd_store *store;
+    QD_TRY(qd_store_open(data_dir, &store, error));
+    *registry = malloc(sizeof **registry);
+    if (!*registry) {
+        qd_store_close(store);
+        return qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory for the registry");
+    }
+    (*registry)->store = store;
+    qd_cache_init(&(*registry)->cache, cache_bytes);
+    return QD_OK;
+}
+
+void qd_registry_close(qd_registry *registry) {
+    qd_cache_close(&registry->cache);
+    qd_store_close(registry->store);
+    free(registry);
+}
+
+qd_store *qd_registry_store(const qd_registry *registry) {
+    return registry->store;
+}
+
+static qd_code check_name(const char *field, const char *name, qd_error *error) {
+    const size_t length = strlen(name);
+    if (!length || length > QD_MAX_MODEL_NAME)
+        return qd_invalid(error, "%s has %zu bytes; it must have 1 to %d", field, length, QD_MAX_MODEL_NAME);
+    if (strchr(name, '@'))
+        return qd_invalid(error, "%s is \"%s\"; this call takes a bare name, without \"@\"", field, name);
+    return QD_OK;
+}
+
+qd_code qd_check_model_name(const char *name, qd_error *error) {
+    return check_name("model", name, error);
+}
+
+qd_code qd_check_label(const char *label, qd_error *error) {
+    ucs4_t first;
+    if (u8_strmbtouc(&first, (const uint8_t *)label) <= 0 || !uc_is_general_category(first, UC_LETTER))
+        return qd_invalid(error, "label is \"%.256s\"; it must start with a letter", label);
+    return check_name("label", label, error);
+}
+
+static qd_code parse_reference(const char *text, qd_arena *arena, qd_reference *reference, qd_error *error) {
+    const char *at = strchrnul(text, '@');
+    *reference = (qd_reference){.name = qd_strndup(arena, text, (size_t)(at - text))};
+    if (!reference->name)
+        return qd_no_room(arena, error);
+    QD_TRY(qd_check_model_name(reference->name, error));
+    if (!*at++)
+        return QD_OK;
+    if (*at && !at[strspn(at, "0123456789")]) {
+        reference->kind = QD_NUMBERED;
+        reference->number = strtoll(at, NULL, 10);
+        return QD_OK;
+    }
+    reference->kind = QD_LABELLED;
+    reference->label = at;
+    if (qd_check_label(at, error) != QD_OK)
+        return qd_invalid(
+            error,
+            "model is \"%.600s\"; after \"@\" comes a version number, or a label that starts with a "
+            "letter",
+            text);
+    return QD_OK;
+}
+
+/* The stored bytes and their message are needed only until the model is compiled, so they go in `scratch`. */
+static qd_code load(qd_registry *registry, const char *name, int64_t version, qd_arena *scratch,
+                    qd_arena *arena, qd_model **model, qd_error *error) {
+    qd_bytes bytes;
+    ProtobufCMessage *document;
+    QD_TRY(qd_store_read(registry->store, name, version, scratch, &bytes, error));
+    qd_code code =
+        qd_binary_read(&quantd__v1__model__descriptor, bytes.data, bytes.size, scratch, &document, error);
+    if (code == QD_OK)
+        code = qd_model_compile((const Quantd__V1__Model *)document, arena, model, error);
+    if (code == QD_INVALID_ARGUMENT) {
+        qd_error_prefix(error, "the stored model %s@%" PRId64 " is damaged", name, version);
+        code = error->code = QD_INTERNAL;
+    }
+    QD_TRY(code);
+    qd_model_identify(*model, name, version);
+    qd_cache_put(&registry->cache, *model);
+    return QD_OK;
+}
+
+/* The store is asked every time which version is meant, so the cache needs no word of deletes or labels. */
+static qd_code get(qd_registry *registry, const qd_reference *reference, qd_arena *arena,
+                   const qd_model **result, qd_error *error) {
+    int64_t version;
+    QD_TRY(qd_store_find(registry->store, reference, &version, error));
+    const char *id = qd_sprintf(arena, "%s@%" PRId64, reference->name, version);
+    qd_model *model = id ? qd_cache_get(&registry->cache, id) : NULL;
+    if (!id || (model && !qd_arena_defer(arena, qd_model_release, model)))
+        return qd_no_room(arena, error);
+    if (!model) {
+        qd_arena scratch = {.heap = arena->heap, .limit = arena->limit};
+        const qd_code code = load(registry, reference->name, version, &scratch, arena, &model, error);
+        qd_arena_close(&scratch);
+        QD_TRY(code);
+    }
+    *result = model;
+    return QD_OK;
+}
+
+qd_code qd_registry_get(qd_registry *registry, const char *reference, qd_arena *arena, const qd_model **model,
+                        qd_error *error) {
+    qd_reference parsed;
+    QD_TRY(parse_reference(reference, arena, &parsed, error));
+    return get(registry, &parsed, arena, model, error);
+}
+
+static bool same_document(const qd_model *left, const qd_model *right) {
+    return left->document.size == right->document.size &&
+           memcmp(left->document.data, right->document.data, left->document.size) == 0;
+}
+
+static qd_code try_write(qd_registry *registry, const qd_write *write, qd_arena *arena,
+                         const qd_model **model, qd_error *error) {
+    const qd_model *latest = NULL;
+    const qd_code found = get(registry, &(qd_reference){.name = write->name}, arena, &latest, error);
+    if (found != QD_NOT_FOUND || !write->creates)
+        QD_TRY(found);
+    const int64_t basis = latest ? latest->version : 0;
+    QD_TRY(qd_check_if_version(write->name, write->if_version, basis, error));
+
+    qd_model *next;
+    QD_TRY(write->edit(latest, write->argument, arena, &next, error));
+    if (latest && same_document(latest, next)) {
+        *model = latest;
+        return QD_OK;
+    }
+    int64_t version;
+    QD_TRY(qd_store_append(registry->store, write->name, &basis, next->document, write->author, &version,
+                           error));
+    qd_model_identify(next, write->name, version);
+    qd_cache_put(&registry->cache, next);
+    *model = next;
+    return QD_OK;
+}
+
+static void close_arena(void *arena) {
+    qd_arena_close(arena);
+}
+
+qd_code qd_registry_write(qd_registry *registry, const qd_write *write, qd_arena *arena,
+                          const qd_model **model, qd_error *error) {
+    QD_TRY(qd_check_model_name(write->name, error));
+    if (strlen(write->author) > QD_MAX_AUTHOR)
+        return qd_invalid(error, "author has %zu bytes; the most is %d", strlen(write->author),
+                          QD_MAX_AUTHOR);
+    if (write->if_version && *write->if_version < 0)
+        return qd_invalid(error, "if_version is %" PRId64 "; it must be 0 or more", *write->if_version);
+
+    /* An arena for the attempt, so that those that lose a race leave nothing behind. */
+    qd_arena *attempt = QD_NEW(arena, qd_arena, 1);
+    if (!attempt || !qd_arena_defer(arena, close_arena, attempt))
+        return qd_no_room(arena, error);
+    *attempt = (qd_arena){.heap = arena->heap, .limit = arena->limit};
+    for (;;) {
+        const qd_code code = try_write(registry, write, attempt, model, error);
+        if (code != QD_ABORTED || write->if_version)
+            return code;
+        qd_arena_close(attempt);
+    }
+}

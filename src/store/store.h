@@ -1,0 +1,71 @@
+/* Durable state: each model's versions and labels. Documents are opaque bytes here.
+ * Any thread may call. Each call is one transaction, a write is on disk when it returns, and a read never
+ * waits for a write. Results live in the caller's arena. */
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdint.h>
+
+typedef struct qd_store qd_store;
+
+/* Creates the directory if need be, locks it, and brings the schema up to date. */
+qd_code qd_store_open(const char *directory, qd_store **store, qd_error *error);
+void qd_store_close(qd_store *store);
+
+typedef struct {
+    const void *data;
+    size_t size;
+} qd_bytes;
+
+/* Which version of a model. */
+typedef struct {
+    const char *name;
+    enum {
+        QD_LATEST,
+        QD_NUMBERED,
+        QD_LABELLED
+    } kind;
+    int64_t number;
+    const char *label;
+} qd_reference;
+
+qd_code qd_store_find(qd_store *store, const qd_reference *reference, int64_t *version, qd_error *error);
+qd_code qd_store_read(qd_store *store, const char *name, int64_t version, qd_arena *arena, qd_bytes *document,
+                      qd_error *error);
+
+/* Writes take an `if_version`: the latest version that they expect, 0 for no model, or NULL for any.
+ * This gives QD_ABORTED unless `latest` meets it. */
+qd_code qd_check_if_version(const char *name, const int64_t *if_version, int64_t latest, qd_error *error);
+
+/* Adds a version, numbered above every one that the name has ever had. */
+qd_code qd_store_append(qd_store *store, const char *name, const int64_t *if_version, qd_bytes document,
+                        const char *author, int64_t *version, qd_error *error);
+qd_code qd_store_delete(qd_store *store, const char *name, const int64_t *if_version, qd_error *error);
+
+qd_code qd_store_set_label(qd_store *store, const char *name, const char *label, int64_t version,
+                           qd_error *error);
+qd_code qd_store_delete_label(qd_store *store, const char *name, const char *label, qd_error *error);
+
+typedef struct {
+    char *name, *author;
+    int64_t version;
+    int64_t time; /* milliseconds since 1970 */
+    char **labels;
+    size_t label_count;
+} qd_version;
+
+typedef struct {
+    size_t size; /* the most to list; set by the caller */
+    qd_version *versions;
+    size_t count;
+    bool more;
+} qd_page;
+
+/* The latest version of each model whose name sorts after `after`, by name. */
+qd_code qd_store_list_models(qd_store *store, const char *after, qd_arena *arena, qd_page *page,
+                             qd_error *error);
+
+/* A model's versions below `before`, newest first. */
+qd_code qd_store_list_versions(qd_store *store, const char *name, int64_t before, qd_arena *arena,
+                               qd_page *page, qd_error *error);
