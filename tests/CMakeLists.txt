@@ -1,3 +1,14 @@
+# The comparison with the oracle needs no test framework, so that a cross build can run it.
+add_library(oracle STATIC library/oracle/oracle.c library/oracle/sample.c library/oracle/trial.c)
+target_include_directories(oracle PUBLIC .)
+target_link_libraries(oracle PUBLIC quantd_objects)
+add_executable(oracle_test library/oracle/main.c)
+target_link_libraries(oracle_test PRIVATE oracle)
+add_test(NAME oracle_test COMMAND oracle_test)
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
 # One Check program for each file. Those in library/ need only libquantd.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
@@ -13,7 +24,7 @@ function(add_unit_tests folder library)
   endforeach()
 endfunction()
 
-add_unit_tests(library quantd_objects)
+add_unit_tests(library oracle)
 if(QUANTD_DAEMON)
   add_unit_tests(unit quantd_daemon)
 endif()

@@ -28,18 +28,29 @@ typedef struct {
     bool measure;          /* fill in the tally's signal and noise */
 } qd_job;
 
+/* Private. Every granularity is a block size for each axis. */
+typedef struct {
+    int rank;
+    struct qd_axis {
+        int64_t size, block;
+        int64_t stride, scale_stride; /* from one index to the next, and from one block to the next */
+    } axes[QD_MAX_RANK];
+} qd_layout;
+
 typedef struct {
     qd_params params; /* with every default filled in */
     qd_dtype output_dtype;
     int64_t count; /* of elements */
     /* The rest is private. */
     qd_job job;
+    qd_layout layout;
+    bool computes_scales, symmetric;
 } qd_plan;
 
 /* What runs have seen. Start it at zero; each run adds to it. */
 typedef struct {
     int64_t clipped;
-    double signal, noise;
+    long double signal, noise; /* wide enough for the squares of any f64s */
 } qd_tally;
 
 /* Lends the caller's threads to a run. `split` calls `work(argument, part)` once for each part below `parts`,
@@ -66,7 +77,8 @@ QD_API int64_t qd_plan_cut_after(const qd_plan *plan, int64_t index);
 
 /* Runs the slab of elements from `first` up to `end`. `input` and `output` point at the slab, at any
  * alignment, and do not overlap. Slabs may run in any order or at once; an empty tensor has one empty slab.
- * `executor` may be NULL. The bits do not depend on it, nor on the cuts, nor on the instruction set. */
+ * `executor` may be NULL. The bits do not depend on it, nor on the cuts, nor on the instruction set; only the
+ * last digits of the signal and noise depend on the cuts. A run takes up to 256 KiB of stack. */
 QD_API qd_code qd_plan_run(const qd_plan *plan, int64_t first, int64_t end, const void *input, void *output,
                            qd_executor *executor, qd_tally *tally, qd_error *error);
 

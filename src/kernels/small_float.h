@@ -43,33 +43,28 @@ static inline double qd_power_of_two(int exponent) {
 }
 
 /* A NaN keeps its sign and comes back quiet, with no payload. */
-static inline double qd_small_float_value(qd_small_float format, uint32_t pattern) {
-    const uint32_t sign = 1U << (format.bits - 1), magnitude = pattern & (sign - 1);
-    const int exponent = (int)(magnitude >> format.fraction_bits);
-    double value;
-    if (magnitude > format.largest)
-        value = format.has_infinity && magnitude == format.largest + 1 ? INFINITY : NAN;
-    else if (exponent == 0)
-        value = magnitude * qd_power_of_two(1 - format.bias - format.fraction_bits);
-    else
-        value = qd_bits_double(((uint64_t)magnitude << (52 - format.fraction_bits)) +
-                               ((uint64_t)(1023 - format.bias) << 52));
-    return copysign(value, -(double)(pattern & sign) + 0.5);
+static inline double qd_small_float_value(qd_small_float format, uint64_t pattern) {
+    const uint64_t sign = 1U << (format.bits - 1), magnitude = pattern & (sign - 1);
+    const double smallest_normal = qd_power_of_two(1 - format.bias);
+    const double normal =
+        qd_bits_double((magnitude << (52 - format.fraction_bits)) + ((uint64_t)(1023 - format.bias) << 52));
+    double value = normal < smallest_normal ? 2 * normal - smallest_normal : normal;
+    value = (int64_t)magnitude > format.largest ? INFINITY : value;
+    value = (int64_t)magnitude > format.largest + format.has_infinity ? NAN : value;
+    return qd_bits_double(qd_double_bits(value) | (pattern & sign) << (64 - format.bits));
 }
 
 /* Rounds once, ties to even. What is too large becomes infinity, or NaN where there is none. */
 static inline uint32_t qd_small_float_pattern(qd_small_float format, double value) {
-    const uint32_t sign = (uint32_t)(qd_double_bits(value) >> 63) << (format.bits - 1);
     const double magnitude = fabs(value);
-    if (isnan(value))
-        return sign | (format.largest + 1) | 1U << (format.fraction_bits - 1);
-    if (magnitude < qd_power_of_two(1 - format.bias)) {
-        /* The sum's last place is the format's smallest subnormal. */
-        const double shifter = qd_power_of_two(53 - format.bias - format.fraction_bits);
-        return sign | (uint32_t)(qd_double_bits(magnitude + shifter) - qd_double_bits(shifter));
-    }
     const int dropped = 52 - format.fraction_bits;
+    /* The last place of a sum with this is the format's smallest subnormal. */
+    const double shifter = qd_power_of_two(1 - format.bias + dropped);
+    const uint64_t subnormal = qd_double_bits(magnitude + shifter) - qd_double_bits(shifter);
     const uint64_t bits = qd_double_bits(magnitude) - ((uint64_t)(1023 - format.bias) << 52);
-    const uint64_t rounded = (bits + ((uint64_t)1 << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
-    return sign | (rounded > format.largest ? format.largest + 1 : (uint32_t)rounded);
+    const uint64_t normal = (bits + ((uint64_t)1 << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+    uint64_t pattern = magnitude < qd_power_of_two(1 - format.bias) ? subnormal : normal;
+    pattern = (int64_t)pattern > format.largest ? format.largest + 1 : pattern;
+    pattern = magnitude != magnitude ? (format.largest + 1) | 1U << (format.fraction_bits - 1) : pattern;
+    return (uint32_t)(pattern | qd_double_bits(value) >> 63 << (format.bits - 1));
 }

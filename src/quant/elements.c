@@ -1,6 +1,7 @@
 #include "quant/elements.h"
 
 #include "base/fail.h"
+#include "kernels/kernels.h"
 #include "kernels/small_float.h"
 
 #include <inttypes.h>
@@ -11,83 +12,16 @@ enum {
     CHUNK = 512
 };
 
-#define NATIVE_INTEGERS(X) \
-    X(QD_I8, int8_t)       \
-    X(QD_U8, uint8_t)      \
-    X(QD_BOOL, uint8_t)    \
-    X(QD_I16, int16_t)     \
-    X(QD_U16, uint16_t)    \
-    X(QD_I32, int32_t)     \
-    X(QD_U32, uint32_t)    \
-    X(QD_I64, int64_t)     \
-    X(QD_U64, uint64_t)
-#define NATIVE_REALS(X) X(QD_F32, float) X(QD_F64, double)
-#define SMALL_FLOATS(X) X(QD_F16, uint16_t) X(QD_BF16, uint16_t) X(QD_F8E4M3FN, uint8_t) X(QD_F8E5M2, uint8_t)
-
-#define READ_AS(constant, type, expression)                                                  \
-    case constant:                                                                           \
-        for (int64_t i = 0; i < count; i++) {                                                \
-            type element;                                                                    \
-            memcpy(&element, (const char *)data + (first + i) * sizeof(type), sizeof(type)); \
-            values[i] = expression;                                                          \
-        }                                                                                    \
-        return;
-#define WRITE_AS(constant, type, expression)                                           \
-    case constant:                                                                     \
-        for (int64_t i = 0; i < count; i++) {                                          \
-            const type element = (type)(expression);                                   \
-            memcpy((char *)data + (first + i) * sizeof(type), &element, sizeof(type)); \
-        }                                                                              \
-        return;
-#define READ_DOUBLE(constant, type) READ_AS(constant, type, (double)element)
-#define READ_INTEGER(constant, type) READ_AS(constant, type, (int64_t)element)
-#define READ_SMALL(constant, type) \
-    READ_AS(constant, type, qd_small_float_value(qd_small_float_of(constant), element))
-#define WRITE(constant, type) WRITE_AS(constant, type, values[i])
-#define WRITE_SMALL(constant, type) \
-    WRITE_AS(constant, type, qd_small_float_pattern(qd_small_float_of(constant), values[i]))
-
-static int packed_element(const qd_dtype_traits *traits, const uint8_t *data, int64_t index) {
-    const int64_t bit = index * traits->bits;
-    const int sign = traits->is_signed ? 1 << (traits->bits - 1) : 0;
-    return ((data[bit / 8] >> bit % 8 & ((1 << traits->bits) - 1)) ^ sign) - sign;
+double qd_element(qd_dtype dtype, const void *data, int64_t index) {
+    double value;
+    qd_kernels_in_use()->f64.read(dtype, data, index, 1, &value);
+    return value;
 }
 
-static void pack_element(int bits, uint8_t *data, int64_t index, int value) {
-    const int64_t bit = index * bits;
-    const int earlier = bit % 8 ? data[bit / 8] : 0;
-    data[bit / 8] = (uint8_t)(earlier | (value & ((1 << bits) - 1)) << bit % 8);
-}
-
-void qd_read_doubles(qd_dtype dtype, const void *data, int64_t first, int64_t count, double *values) {
-    switch (dtype) {
-        NATIVE_INTEGERS(READ_DOUBLE)
-        NATIVE_REALS(READ_DOUBLE)
-        SMALL_FLOATS(READ_SMALL)
-    default:
-        for (int64_t i = 0; i < count; i++)
-            values[i] = packed_element(qd_traits(dtype), data, first + i);
-    }
-}
-
-void qd_read_integers(qd_dtype dtype, const void *data, int64_t first, int64_t count, int64_t *values) {
-    switch (dtype) {
-        NATIVE_INTEGERS(READ_INTEGER)
-    default:
-        for (int64_t i = 0; i < count; i++)
-            values[i] = packed_element(qd_traits(dtype), data, first + i);
-    }
-}
-
-void qd_write_doubles(qd_dtype dtype, void *data, int64_t first, int64_t count, const double *values) {
-    switch (dtype) {
-        NATIVE_INTEGERS(WRITE)
-        NATIVE_REALS(WRITE)
-        SMALL_FLOATS(WRITE_SMALL)
-    default:
-        for (int64_t i = 0; i < count; i++)
-            pack_element(qd_traits(dtype)->bits, data, first + i, (int)values[i]);
-    }
+int64_t qd_integer_element(qd_dtype dtype, const void *data, int64_t index) {
+    int64_t value;
+    qd_kernels_in_use()->read_integers(dtype, data, index, 1, &value);
+    return value;
 }
 
 static qd_label real_text(double value, bool is_single) {
@@ -105,22 +39,18 @@ static qd_label real_text(double value, bool is_single) {
     return label;
 }
 
-qd_label qd_number_text(double value) {
-    return real_text(value, false);
-}
-
 qd_label qd_element_text(qd_dtype dtype, const void *data, int64_t index) {
     if (qd_traits(dtype)->is_float)
         return real_text(qd_element(dtype, data, index), dtype != QD_F64);
     qd_label label;
-    int64_t value;
-    qd_read_integers(dtype, data, index, 1, &value);
+    const int64_t value = qd_integer_element(dtype, data, index);
     snprintf(label.text, sizeof label.text, dtype == QD_U64 ? "%" PRIu64 : "%" PRId64, value);
     return label;
 }
 
 /* One call of qd_convert. Its steps take a chunk, and return how many of its elements `to` holds. */
 typedef struct {
+    const qd_kernels *kernels;
     qd_dtype from, to;
     const void *input;
     void *output;
@@ -163,20 +93,20 @@ static int64_t convert_through_doubles(const conversion *job, int64_t first, int
     double values[CHUNK];
     if ((job->from == QD_I64 || job->from == QD_U64) && job->to != QD_F64) {
         int64_t integers[CHUNK];
-        qd_read_integers(job->from, job->input, first, count, integers);
+        job->kernels->read_integers(job->from, job->input, first, count, integers);
         for (int64_t i = 0; i < count; i++)
             values[i] = sticky_double(integers[i], job->from == QD_I64);
     } else {
-        qd_read_doubles(job->from, job->input, first, count, values);
+        job->kernels->f64.read(job->from, job->input, first, count, values);
     }
     const int64_t held = qd_traits(job->to)->is_real ? count : count_held(job->to, values, count);
-    qd_write_doubles(job->to, job->output, first, held, values);
+    job->kernels->write_doubles(job->to, job->output, first, held, values);
     return held;
 }
 
 static int64_t convert_to_64_bit_integers(const conversion *job, int64_t first, int64_t count) {
     int64_t values[CHUNK];
-    qd_read_integers(job->from, job->input, first, count, values);
+    job->kernels->read_integers(job->from, job->input, first, count, values);
     if (job->from == QD_U64 || job->to == QD_U64)
         for (int64_t i = 0; i < count; i++)
             if (values[i] < 0)
@@ -205,7 +135,7 @@ qd_code qd_convert(qd_dtype from, const void *input, qd_dtype to, void *output, 
         memcpy(output, input, qd_dtype_bytes(to, count));
         return QD_OK;
     }
-    const conversion job = {from, to, input, output};
+    const conversion job = {qd_kernels_in_use(), from, to, input, output};
     const bool stays_integer = !qd_traits(from)->is_float && (to == QD_I64 || to == QD_U64);
     for (int64_t first = 0; first < count; first += CHUNK) {
         const int64_t length = QD_MIN(count - first, CHUNK);

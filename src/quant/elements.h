@@ -1,24 +1,13 @@
-/* Elements of any dtype, at any alignment, read into and written from 64-bit values in plain C. `first`
- * counts elements from `data`. */
+/* Single elements of an array at any alignment, as values and as text for messages. */
 #pragma once
 
 #include <quantd/types.h>
 
-/* Any dtype. Only integers past 2^53 are rounded. */
-void qd_read_doubles(qd_dtype dtype, const void *data, int64_t first, int64_t count, double *values);
+/* Of any dtype. Only integers past 2^53 are rounded. */
+double qd_element(qd_dtype dtype, const void *data, int64_t index);
 
-/* Any dtype. Floats are rounded; an integer type must hold the values. Packed elements start a byte. */
-void qd_write_doubles(qd_dtype dtype, void *data, int64_t first, int64_t count, const double *values);
+/* Of an integer dtype. A u64 keeps its bits. */
+int64_t qd_integer_element(qd_dtype dtype, const void *data, int64_t index);
 
-/* An integer dtype. A u64 keeps its bits. */
-void qd_read_integers(qd_dtype dtype, const void *data, int64_t first, int64_t count, int64_t *values);
-
-static inline double qd_element(qd_dtype dtype, const void *data, int64_t index) {
-    double value;
-    qd_read_doubles(dtype, data, index, 1, &value);
-    return value;
-}
-
-/* For messages: a number in the fewest digits that read back, and an element of any dtype, exactly. */
-qd_label qd_number_text(double value);
+/* Of any dtype, in digits that read back as it. */
 qd_label qd_element_text(qd_dtype dtype, const void *data, int64_t index);

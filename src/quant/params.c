@@ -1,6 +1,8 @@
 #include "quant/params.h"
 
 #include "base/fail.h"
+#include "kernels/kernels.h"
+#include "kernels/small_float.h"
 #include "quant/elements.h"
 
 #include <float.h>
@@ -28,10 +30,8 @@ double qd_params_scale(const qd_params *params, int64_t index) {
 }
 
 int64_t qd_params_zero_point(const qd_params *params, int64_t index) {
-    int64_t zero_point = 0;
-    if (params->zero_points.data)
-        qd_read_integers(params->zero_points.dtype, params->zero_points.data, index, 1, &zero_point);
-    return zero_point;
+    const qd_array zero_points = params->zero_points;
+    return zero_points.data ? qd_integer_element(zero_points.dtype, zero_points.data, index) : 0;
 }
 
 qd_code qd_storage_check(const qd_storage *storage, qd_error *error) {
@@ -85,13 +85,30 @@ static qd_code check_blocks(const qd_params *params, qd_error *error) {
     return QD_OK;
 }
 
-static int64_t first_outside(qd_array array, int64_t count, double min, double max) {
-    for (int64_t index = 0; index < count; index++) {
-        const double value = qd_element(array.dtype, array.data, index);
-        if (!(value >= min && value <= max))
-            return index;
+/* Positive floats are in the order of their bits, so scales are checked as integers. */
+static int64_t find_bad_scale(qd_array scales, int64_t count, qd_dtype precision) {
+    uint64_t least = 1, greatest = 0x7f7fffff;
+    if (scales.dtype == QD_F16 || scales.dtype == QD_BF16) {
+        greatest = qd_small_float_of(scales.dtype).largest;
+    } else if (scales.dtype == QD_F64 && precision == QD_F64) {
+        greatest = qd_double_bits(DBL_MAX);
+    } else if (scales.dtype == QD_F64) { /* the ties that round to an f32 of 0 and of infinity */
+        least = qd_double_bits(0x1p-150) + 1;
+        greatest = qd_double_bits(0x1.ffffffp127) - 1;
     }
-    return count;
+    return qd_kernels_in_use()->find_outside(qd_traits(scales.dtype)->bits, scales.data, count, least,
+                                             greatest - least);
+}
+
+static int64_t find_bad_zero_point(qd_array zero_points, int64_t count, int64_t min, int64_t max) {
+    const qd_dtype_traits *traits = qd_traits(zero_points.dtype);
+    const qd_storage held = qd_storage_integer(traits->is_signed, QD_MIN(traits->bits, 32));
+    if (traits->bits < 64 || !traits->is_signed)
+        min = QD_MAX(min, held.min);
+    if (traits->bits < 64)
+        max = QD_MIN(max, held.max);
+    return qd_kernels_in_use()->find_outside(traits->bits, zero_points.data, count, (uint64_t)min,
+                                             (uint64_t)(max - min));
 }
 
 static qd_code check_scales(const qd_params *params, qd_dtype precision, qd_error *error) {
@@ -99,10 +116,7 @@ static qd_code check_scales(const qd_params *params, qd_dtype precision, qd_erro
     if (!scales.data || !qd_traits(scales.dtype)->is_real)
         return qd_invalid(error, "scales have the dtype %s; it must be f64, f32, f16 or bf16",
                           qd_traits(scales.data ? scales.dtype : QD_NO_DTYPE)->name);
-    /* The least and greatest doubles that round to a finite f32 above zero. */
-    const double min = precision == QD_F64 ? DBL_TRUE_MIN : 0x1.0000000000001p-150;
-    const double max = precision == QD_F64 ? DBL_MAX : 0x1.fffffefffffffp127;
-    const int64_t index = first_outside(scales, params->count, min, max);
+    const int64_t index = find_bad_scale(scales, params->count, precision);
     if (index == params->count)
         return QD_OK;
     const double scale = qd_params_scale(params, index);
@@ -121,8 +135,8 @@ static qd_code check_zero_points(const qd_params *params, qd_error *error) {
                           traits->name);
     const qd_storage type = qd_storage_type(&params->storage);
     const bool is_float = qd_traits(type.dtype)->is_float;
-    const int64_t index = first_outside(zero_points, params->count, is_float ? 0 : (double)type.min,
-                                        is_float ? 0 : (double)type.max);
+    const int64_t index =
+        find_bad_zero_point(zero_points, params->count, is_float ? 0 : type.min, is_float ? 0 : type.max);
     if (index == params->count)
         return QD_OK;
     const qd_label value = qd_element_text(zero_points.dtype, zero_points.data, index);

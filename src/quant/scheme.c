@@ -1,8 +1,8 @@
 #include "base/fail.h"
+#include "kernels/kernels.h"
 #include "quant/params.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 static bool is_narrow(const qd_scheme *scheme, qd_profile profile) {
     static const int narrow_from_bits[QD_PROFILE_COUNT] = {[QD_ONNX] = 8, [QD_TORCH] = 33, [QD_TFLITE] = 2};
@@ -66,23 +66,13 @@ qd_code qd_scheme_params(const qd_scheme *scheme, qd_profile profile, qd_dtype d
 
 void qd_range_params(qd_profile profile, const qd_storage *storage, float min, float max, double *scale,
                      int64_t *zero_point) {
-    double lo = fmin(min, 0), hi = fmax(max, 0), qmin = (double)storage->min, qmax = (double)storage->max, z;
-    if (profile == QD_TFLITE && hi - lo < 1e-6)
-        lo -= 1e-6, hi += 1e-6;
-    const float w = (float)hi - (float)lo;
-    const double n = qmax - qmin, S = fmin(isinf(w) ? hi / n - lo / n : w / n, 0x1.fffffep127);
-    float s = (float)S;
-    if (profile == QD_TORCH) {
-        s = fmaxf(s, 0x1p-23F);
-        z = qmin - rintf((float)lo / s);
-    } else if (profile == QD_TFLITE) {
-        const double h = qd_traits(storage->dtype)->is_signed ? 0 : ldexp(1, storage->bits - 1);
-        z = h + roundf((float)(qmin - h - lo / s));
-    } else if (S < 0x1p-126) {
-        s = 1, z = 0;
-    } else {
-        z = rint(qmin - lo / S);
-    }
-    *scale = s;
-    *zero_point = (int64_t)fmin(fmax(z, qmin), qmax);
+    const qd_rule rule = {.profile = profile,
+                          .symmetric = qd_traits(storage->dtype)->is_float,
+                          .storage = *storage,
+                          .scale_dtype = QD_F32};
+    const double below = min < 0 ? -min : 0, above = max > 0 ? max : 0;
+    const double magnitude = QD_MAX(below, above);
+    double code = 0;
+    qd_kernels_in_use()->solve(&rule, &below, rule.symmetric ? &magnitude : &above, 1, scale, &code);
+    *zero_point = (int64_t)code;
 }

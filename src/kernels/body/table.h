@@ -1,0 +1,25 @@
+/* Makes the table KERNELS from the primitives of the file that includes this one. */
+#pragma once
+
+#include "kernels/body/apply.h"
+#include "kernels/body/convert.h"
+#include "kernels/body/doubles.h"
+#include "kernels/body/gather.h"
+#include "kernels/body/reach.h"
+#include "kernels/body/solve.h"
+
+const qd_kernels KERNELS = {
+    .name = NAME,
+    .f32 = {sizeof(float), {quantize, dequantize, fake_quantize}, measure, raise_reach, read_floats, gather},
+    .f64 = {sizeof(double),
+            {quantize_doubles, dequantize_doubles, fake_quantize_doubles},
+            measure_doubles,
+            raise_reach_doubles,
+            read_doubles,
+            gather_doubles},
+    .write_doubles = write_doubles,
+    .read_integers = read_integers,
+    .find_outside = find_outside,
+    .solve = solve,
+    .fence = fence,
+};

@@ -1,0 +1,51 @@
+/* What follows from the primitives, for every body to use. */
+#pragma once
+
+#include "base/fail.h"
+#include "kernels/kernels.h"
+#include "kernels/small_float.h"
+
+/* Inlined so that vectors stay in registers, and so that a constant argument removes a branch. */
+#define STAGE static inline __attribute__((always_inline))
+
+#define SIGN 0x80000000U
+
+enum {
+    CACHE_LINE = 64,
+    PREFETCH_BYTES = 4096
+};
+
+STAGE floats splat(float value) { return value - (floats){0}; }
+STAGE words splat_word(uint32_t value) { return value + (words){0}; }
+
+STAGE floats load(const void *data) {
+    floats values;
+    memcpy(&values, data, sizeof values);
+    return values;
+}
+
+STAGE words load_words(const void *data) {
+    words values;
+    memcpy(&values, data, sizeof values);
+    return values;
+}
+
+STAGE words bits_of(floats values) { return load_words(&values); }
+STAGE floats from_bits(words bits) { return load(&bits); }
+STAGE floats magnitude_of(floats values) { return from_bits(bits_of(values) & ~SIGN); }
+STAGE floats with_sign_of(floats source, floats magnitude) {
+    return from_bits(bits_of(magnitude) | (bits_of(source) & SIGN));
+}
+STAGE floats without_nan(floats values) { return choose(either_is_nan(values, values), splat(0), values); }
+
+STAGE floats load_reals(qd_dtype dtype, const char *data, int64_t index) {
+    if (dtype == QD_F32)
+        return load(data + index * 4);
+    return dtype == QD_F16 ? load_f16(data + index * 2) : from_bits(load_16(data + index * 2) << 16);
+}
+
+/* The address may lie past the end of the data, where C allows no pointer. */
+STAGE void prefetch(const void *data, int64_t ahead) {
+    __builtin_prefetch(
+        (const void *)((uintptr_t)data + (uintptr_t)ahead)); /* NOLINT(performance-no-int-to-ptr) */
+}

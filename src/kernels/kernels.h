@@ -1,0 +1,105 @@
+/* The table of kernels. Each file of isa/ defines a few vector primitives and then includes body/, which
+ * makes that instruction set's table from them. All tables give the same bits. Kernels check nothing and know
+ * no layout: src/quant hands them contiguous elements, at any alignment. */
+#pragma once
+
+#include <quantd/quantize.h>
+
+enum {
+    QD_MAX_LANES = 16, /* of a vector; every scratch array has this much to spare at its end */
+    QD_GROUP = 64,     /* a tile holds a multiple of this many elements */
+    QD_SHARED_BY_ALL = 62,
+    QD_BAD_INPUT = -1
+};
+
+/* What is the same for a whole tensor. */
+typedef struct {
+    qd_dtype real, codes;
+    int real_bits, code_bits;
+    bool has_signed_codes, has_float_codes;
+    qd_profile profile;
+    bool nan_is_zero;
+    bool checks_codes; /* dequantize refuses codes outside the bounds */
+    double min, max;
+} qd_arithmetic;
+
+/* Element i has the scale and zero point at (offset + i) >> shift. Either the shift is 0, or no aligned run
+ * of QD_MAX_LANES elements has two scales. */
+typedef struct {
+    const void *input;
+    void *output;
+    int64_t count;
+    const void *scales, *zero_points; /* in the kernels' precision; NULL zero points are zeros */
+    int shift;
+    int64_t offset;
+    bool bypass_cache; /* the output is large, and aligned to 16 bytes */
+} qd_tile;
+
+/* `count` elements from `column` on, in each of `rows` rows that lie `width` apart. Blocks start at multiples
+ * of `block` within a row. If there is one row and blocks are longer than 1, it may run on into the next. */
+typedef struct {
+    qd_dtype dtype;
+    int bytes; /* of an element */
+    bool symmetric, nan_is_zero;
+    const void *input, *limit; /* all memory between the two may be read */
+    int64_t rows, width, column, count, block;
+} qd_span;
+
+/* For each block, how far its values reach below and above zero, in the kernels' precision. A symmetric span
+ * raises only `above`, by magnitude. A NaN outranks all numbers. */
+typedef struct {
+    void *below, *above;
+} qd_reach;
+
+/* How a reach becomes a scale and a zero point. */
+typedef struct {
+    qd_profile profile;
+    bool is_double, symmetric;
+    qd_storage storage;
+    qd_dtype scale_dtype;
+} qd_rule;
+
+/* The kernels that exist in f32, for codes of up to 16 bits, and again in f64, for everything else. */
+typedef struct {
+    int bytes;
+
+    /* For each qd_direction. Returns how many were clipped, or QD_BAD_INPUT for a NaN or a stray code. */
+    int64_t (*apply[3])(const qd_arithmetic *arithmetic, const qd_tile *tile);
+
+    /* Adds up the squares of a tile's input, and of its distance from the fake-quantized output. */
+    void (*measure)(const qd_arithmetic *arithmetic, const qd_tile *tile, qd_tally *tally);
+    void (*raise_reach)(const qd_span *span, qd_reach reach);
+
+    /* Converts elements from `first` on to this precision. */
+    void (*read)(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *values);
+
+    /* values[i] = source[map[i]]. The map seldom falls by more than `fall` from one entry to a near one, and
+     * QD_MAX_LANES entries before the source may be read too. */
+    void (*gather)(const void *source, const int32_t *map, int fall, int64_t count, void *values);
+} qd_precision;
+
+typedef struct {
+    const char *name;
+    qd_precision f32, f64;
+
+    /* Floats are rounded once; an integer dtype must hold the values. Packed elements start a byte. */
+    void (*write_doubles)(qd_dtype dtype, void *data, int64_t first, int64_t count, const double *values);
+
+    /* From an integer dtype. A u64 keeps its bits. */
+    void (*read_integers)(qd_dtype dtype, const void *data, int64_t first, int64_t count, int64_t *values);
+
+    /* The first of `count` integers of `bits` bits that is not one of min, min + 1, ... min + span, wrapping
+     * around; or else `count`. */
+    int64_t (*find_outside)(int bits, const void *data, int64_t count, uint64_t min, uint64_t span);
+
+    /* The scales still want rounding to their dtype. Returns false if a reach is not finite. */
+    bool (*solve)(const qd_rule *rule, const double *below, const double *above, int64_t count,
+                  double *scales, double *zero_points);
+
+    /* Orders the stores that bypassed the cache before all later ones. */
+    void (*fence)(void);
+} qd_kernels;
+
+extern const qd_kernels qd_scalar_kernels, qd_avx2_kernels, qd_avx512_kernels, qd_neon_kernels;
+
+const qd_kernels *qd_kernels_in_use(void);

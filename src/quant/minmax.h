@@ -1,0 +1,11 @@
+/* Computing a scheme's scales and zero points from the least and greatest value of each block. */
+#pragma once
+
+#include "quant/slab.h"
+
+/* Writes those of the whole bands from `first` up to `end` into the plan's arrays, using the slab's executor.
+ * Returns false if a value there is not finite. */
+bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end);
+
+/* Writes those of a tensor with no elements. */
+void qd_minmax_of_nothing(const qd_slab *slab);

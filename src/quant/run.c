@@ -1,0 +1,259 @@
+#include "base/fail.h"
+#include "quant/elements.h"
+#include "quant/layout.h"
+#include "quant/minmax.h"
+#include "quant/walk.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum {
+    BANDS_AT_ONCE = 4096, /* elements whose scales are computed and then used while they are in the cache */
+    MEASURED_AT_ONCE = 2048,
+    BYPASS_CACHE_FROM = 8 << 20 /* bytes of output */
+};
+
+typedef struct {
+    qd_tally tally;
+    bool failed;
+} outcome;
+
+/* A run of a slab's elements, shared out in parts. */
+typedef struct {
+    qd_slab slab;
+    qd_arithmetic how;
+    const qd_precision *precision;
+    bool bypass_cache;
+    bool parts_compute_scales;
+    int64_t first, end;
+    size_t parts;
+    outcome outcomes[QD_MAX_PARTS];
+} task;
+
+static qd_arithmetic arithmetic_of(const qd_plan *plan) {
+    const qd_job *job = &plan->job;
+    const bool reads_codes = job->direction == QD_DEQUANTIZE;
+    const qd_storage bounds = reads_codes ? qd_storage_type(&plan->params.storage) : plan->params.storage;
+    const qd_dtype real = reads_codes ? plan->output_dtype : job->dtype;
+    const qd_dtype codes = reads_codes                     ? job->dtype
+                           : job->direction == QD_QUANTIZE ? plan->output_dtype
+                                                           : bounds.dtype;
+    const qd_storage held = qd_storage_of(codes);
+    const qd_dtype_traits *traits = qd_traits(codes);
+    return (qd_arithmetic){
+        .real = real,
+        .codes = codes,
+        .real_bits = qd_traits(real)->bits,
+        .code_bits = traits->bits,
+        .has_signed_codes = traits->is_signed,
+        .has_float_codes = traits->is_float,
+        .profile = job->profile,
+        .nan_is_zero = job->nan_is_zero,
+        .checks_codes = held.min < bounds.min || held.max > bounds.max,
+        .min = (double)bounds.min,
+        .max = (double)bounds.max,
+    };
+}
+
+static bool apply_tile(const task *job, const qd_tile *tile, qd_tally *tally) {
+    const qd_job *asked = &job->slab.plan->job;
+    const int64_t clipped = job->precision->apply[asked->direction](&job->how, tile);
+    if (clipped == QD_BAD_INPUT)
+        return false;
+    tally->clipped += clipped;
+    if (!asked->measure || asked->direction == QD_DEQUANTIZE)
+        return true;
+    double fakes[MEASURED_AT_ONCE];
+    qd_tile there_and_back = *tile;
+    if (asked->direction == QD_QUANTIZE) {
+        there_and_back.output = fakes;
+        job->precision->apply[QD_FAKE_QUANTIZE](&job->how, &there_and_back);
+    }
+    job->precision->measure(&job->how, &there_and_back, tally);
+    return true;
+}
+
+/* Kernels take whole groups, so the last few elements go through a copy that is filled up with zeros. */
+static bool apply_last_tile(const task *job, const qd_tile *tile, qd_tally *tally) {
+    const qd_plan *plan = job->slab.plan;
+    double input[QD_GROUP] = {0}, output[QD_GROUP];
+    const size_t input_bits = (size_t)(tile->count * qd_traits(plan->job.dtype)->bits);
+    memcpy(input, tile->input, (input_bits + 7) / 8);
+    if (input_bits % 8)
+        ((uint8_t *)input)[input_bits / 8] &= (1U << input_bits % 8) - 1;
+    const qd_tile group = {input, output, QD_GROUP, tile->scales, tile->zero_points, 0, 0, false};
+    if (!apply_tile(job, &group, tally))
+        return false;
+    const size_t output_bits = (size_t)(tile->count * qd_traits(plan->output_dtype)->bits);
+    if (output_bits % 8)
+        ((uint8_t *)output)[output_bits / 8] &= (1U << output_bits % 8) - 1;
+    memcpy(tile->output, output, (output_bits + 7) / 8);
+    return true;
+}
+
+static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
+    const qd_slab *slab = &job->slab;
+    const int64_t most = slab->plan->job.measure ? MEASURED_AT_ONCE : end - first;
+    for (qd_tile tile; first < end; first += tile.count) {
+        qd_walk_tile(walk, first, QD_MIN(end - first, most), &tile);
+        tile.input = qd_slab_input(slab, first);
+        tile.output = slab->output + qd_dtype_bytes(slab->plan->output_dtype, first - slab->first);
+        tile.bypass_cache = job->bypass_cache && (uintptr_t)tile.output % 16 == 0;
+        if (!(tile.count < QD_GROUP ? apply_last_tile(job, &tile, tally) : apply_tile(job, &tile, tally)))
+            return false;
+    }
+    return true;
+}
+
+static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
+    const qd_plan *plan = job->slab.plan;
+    const int64_t first_scale = qd_layout_scale(&plan->layout, first);
+    /* The last elements of some bands wait for the next ones, so that tiles stay whole groups. */
+    for (int64_t computed = first; computed < end;) {
+        const int64_t next = qd_plan_cut_after(plan, QD_MIN(computed + BANDS_AT_ONCE, end));
+        if (!qd_minmax(&job->slab, computed, next))
+            return false;
+        computed = next;
+        const int64_t ready = computed == end ? end : computed - (computed - first) % QD_GROUP;
+        qd_walk_confine(walk, first_scale, qd_layout_scale(&plan->layout, computed));
+        if (!apply(job, walk, first, ready, tally))
+            return false;
+        first = ready;
+    }
+    return true;
+}
+
+static void run_part(void *argument, size_t part) {
+    task *job = argument;
+    const qd_plan *plan = job->slab.plan;
+    const int64_t first = qd_part_start(job->first, job->end, job->parts, part);
+    const int64_t end = qd_part_start(job->first, job->end, job->parts, part + 1);
+    qd_tally tally = {0};
+    qd_walk walk;
+    qd_walk_init(&walk, plan, job->precision);
+    bool done;
+    if (job->parts_compute_scales) {
+        done = compute_and_apply(job, &walk, qd_plan_cut_after(plan, first), qd_plan_cut_after(plan, end),
+                                 &tally);
+    } else {
+        if (plan->computes_scales)
+            qd_walk_confine(&walk, qd_layout_scale(&plan->layout, job->first),
+                            qd_layout_scale(&plan->layout, job->end));
+        done = apply(job, &walk, first, end, &tally);
+    }
+    if (job->bypass_cache)
+        job->slab.kernels->fence();
+    job->outcomes[part] = (outcome){tally, !done};
+}
+
+static bool run_parts(task *job, int64_t first, int64_t end, qd_executor *executor, qd_tally *tally) {
+    job->first = first;
+    job->end = end;
+    job->parts = qd_parts_of(end - first);
+    qd_split(executor, job->parts, run_part, job);
+    for (size_t part = 0; part < job->parts; part++) {
+        const outcome *result = &job->outcomes[part];
+        if (result->failed)
+            return false;
+        tally->clipped += result->tally.clipped;
+        tally->signal += result->tally.signal;
+        tally->noise += result->tally.noise;
+    }
+    return true;
+}
+
+/* A band that is worth several parts takes two passes, each on all the threads. */
+static bool run_long_bands(task *job, const qd_slab *slab, qd_tally *tally) {
+    for (int64_t first = slab->first, end; first < slab->end; first = end) {
+        end = qd_plan_cut_after(slab->plan, first + 1);
+        if (!qd_minmax(slab, first, end) || !run_parts(job, first, end, slab->executor, tally))
+            return false;
+    }
+    return true;
+}
+
+static bool run_slab(const qd_slab *slab, qd_tally *tally) {
+    const qd_plan *plan = slab->plan;
+    task job;
+    job.slab = *slab;
+    job.slab.executor = NULL;
+    job.how = arithmetic_of(plan);
+    const bool fits_f32 =
+        job.how.real != QD_F64 && job.how.code_bits <= 16 && plan->params.storage.bits <= 16;
+    job.precision = fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64;
+    job.bypass_cache = !plan->job.measure &&
+                       qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;
+    const bool has_long_bands = plan->computes_scales && qd_parts_of(qd_layout_band(&plan->layout)) > 1;
+    job.parts_compute_scales = plan->computes_scales && !has_long_bands;
+    return has_long_bands ? run_long_bands(&job, slab, tally)
+                          : run_parts(&job, slab->first, slab->end, slab->executor, tally);
+}
+
+static bool is_bad(const qd_plan *plan, const qd_storage *type, double value) {
+    if (plan->job.direction == QD_DEQUANTIZE)
+        return value < (double)type->min || value > (double)type->max;
+    return isnan(value) ? !plan->job.nan_is_zero : isinf(value) && plan->computes_scales;
+}
+
+/* Kernels say only that something is wrong, so the first bad element is found here, whichever thread met one.
+ */
+static int64_t find_bad_element(const qd_slab *slab, const qd_storage *type) {
+    double values[256];
+    for (int64_t first = 0; first < slab->end - slab->first; first += QD_COUNT(values)) {
+        const int64_t count = QD_MIN(slab->end - slab->first - first, (int64_t)QD_COUNT(values));
+        slab->kernels->f64.read(slab->plan->job.dtype, slab->input, first, count, values);
+        for (int64_t i = 0; i < count; i++)
+            if (is_bad(slab->plan, type, values[i]))
+                return first + i;
+    }
+    return -1;
+}
+
+static qd_code refuse_input(const qd_slab *slab, qd_error *error) {
+    const qd_job *job = &slab->plan->job;
+    const qd_storage type = qd_storage_type(&slab->plan->params.storage);
+    const int64_t offset = find_bad_element(slab, &type), index = slab->first + offset;
+    if (offset < 0)
+        return qd_invalid(error, "the input changed while it was being read");
+    const qd_label value = qd_element_text(job->dtype, slab->input, offset);
+    if (job->direction == QD_DEQUANTIZE)
+        return qd_invalid(
+            error, "the code at index %" PRId64 " is %s; for %s it must be from %" PRId64 " to %" PRId64,
+            index, value.text, qd_storage_text(&type).text, type.min, type.max);
+    if (isnan(qd_element(job->dtype, slab->input, offset)))
+        return qd_invalid(
+            error, "the value at index %" PRId64 " is NaN; mend it, or set nan to \"zero\" to treat it as 0",
+            index);
+    return qd_invalid(error,
+                      "the value at index %" PRId64
+                      " is %s; a scheme needs finite values, but given params saturate it",
+                      index, value.text);
+}
+
+static qd_code check_slab(const qd_plan *plan, int64_t first, int64_t end, qd_error *error) {
+    if (first > end || qd_plan_cut_before(plan, first) != first || qd_plan_cut_before(plan, end) != end)
+        return qd_invalid(error,
+                          "the slab from %" PRId64 " up to %" PRId64
+                          " must start and end where qd_plan_cut_before does",
+                          first, end);
+    if (plan->computes_scales && plan->params.count > 0 &&
+        !(plan->params.scales.data && plan->params.zero_points.data))
+        return qd_invalid(error, "a scheme's plan needs room for scales and zero points; call qd_plan_bind");
+    return QD_OK;
+}
+
+qd_code qd_plan_run(const qd_plan *plan, int64_t first, int64_t end, const void *input, void *output,
+                    qd_executor *executor, qd_tally *tally, qd_error *error) {
+    QD_TRY(check_slab(plan, first, end, error));
+    const qd_slab slab = {plan, qd_kernels_in_use(), first, end, input, output, executor};
+    if (plan->count == 0 && plan->computes_scales)
+        qd_minmax_of_nothing(&slab);
+    if (first < end && !run_slab(&slab, tally))
+        return refuse_input(&slab, error);
+    return QD_OK;
+}
+
+double qd_tally_sqnr_db(const qd_tally *tally) {
+    return tally->noise == 0 ? INFINITY : (double)(10 * (log10l(tally->signal) - log10l(tally->noise)));
+}

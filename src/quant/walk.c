@@ -1,0 +1,172 @@
+#include "quant/walk.h"
+
+#include "base/fail.h"
+#include "quant/layout.h"
+
+#include <string.h>
+
+enum {
+    LONGEST_TILE = 1 << 24, /* so that a kernel's counters cannot overflow */
+    WORTH_A_CALL = 512      /* elements */
+};
+
+/* Takes the outermost axis whose rows are short. If its blocks are short too, a whole block is the pattern.
+ */
+static void find_pattern(qd_pattern *pattern) {
+    pattern->axis = 0;
+    while (pattern->layout.axes[pattern->axis].stride > QD_PATTERN)
+        pattern->axis++;
+    const qd_axis *axis = &pattern->layout.axes[pattern->axis];
+    const int64_t band = axis->block * axis->stride;
+    const bool moves_on = band <= QD_PATTERN && axis->block < axis->size;
+    pattern->extent = axis->size * axis->stride;
+    pattern->period = moves_on ? band : axis->stride;
+    pattern->step = moves_on ? axis->scale_stride : 0;
+    pattern->region = moves_on ? pattern->extent : band;
+    pattern->mapped = 0;
+}
+
+void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision) {
+    walk->plan = plan;
+    walk->precision = precision;
+    walk->arrays = plan->params.zero_points.data ? 2 : 1;
+    qd_walk_confine(walk, 0, plan->params.count);
+    walk->fine.layout = plan->layout;
+    walk->fine.shift = 0;
+    walk->coarse.shift = qd_layout_coarsen(&plan->layout, &walk->coarse.layout);
+    find_pattern(&walk->fine);
+    find_pattern(&walk->coarse);
+}
+
+void qd_walk_confine(qd_walk *walk, int64_t first_scale, int64_t end_scale) {
+    walk->readable_first = first_scale;
+    walk->readable_end = end_scale;
+    walk->converted_first = walk->converted_end = 0;
+}
+
+/* Repeats the first `length` entries, each time `step` higher, until there are `wanted`. */
+static void repeat(int32_t *map, int64_t length, int64_t wanted, int64_t step) {
+    for (; length < wanted; length *= 2, step *= 2)
+        for (int64_t i = 0; i < QD_MIN(length, wanted - length); i++)
+            map[length + i] = map[i] + (int32_t)step;
+}
+
+static void extend_map(qd_pattern *pattern, int64_t wanted) {
+    const qd_axis *axes = pattern->layout.axes;
+    pattern->map[0] = 0;
+    for (const qd_axis *axis = &axes[pattern->layout.rank - 1]; axis > &axes[pattern->axis]; axis--) {
+        repeat(pattern->map, axis->stride, axis->block * axis->stride, 0);
+        repeat(pattern->map, axis->block * axis->stride, axis->size * axis->stride, axis->scale_stride);
+    }
+    repeat(pattern->map, axes[pattern->axis].stride, pattern->period, 0);
+    repeat(pattern->map, pattern->period, wanted, pattern->step);
+    pattern->mapped = wanted;
+}
+
+/* Makes `count` scales from `first` on ready, and returns the byte of `converted` that they start at. Rows
+ * that come round again find theirs still there. */
+static int64_t convert(qd_walk *walk, int64_t first, int64_t count) {
+    const int bytes = walk->precision->bytes;
+    const int64_t end = first + count;
+    if (first < walk->converted_first || first > walk->converted_end ||
+        (end - walk->converted_first) * bytes > QD_CONVERTED)
+        walk->converted_first = walk->converted_end = first;
+    const qd_array arrays[2] = {walk->plan->params.scales, walk->plan->params.zero_points};
+    const int64_t from = QD_MAX(walk->converted_end, walk->readable_first),
+                  to = QD_MIN(end, walk->readable_end);
+    for (int array = 0; array < walk->arrays && from < to; array++)
+        walk->precision->read(arrays[array].dtype, arrays[array].data, from, to - from,
+                              walk->converted[array] + QD_SPARE + (from - walk->converted_first) * bytes);
+    walk->converted_end = QD_MAX(walk->converted_end, end);
+    return QD_SPARE + (first - walk->converted_first) * bytes;
+}
+
+/* An element's place in its region. */
+typedef struct {
+    int64_t phase; /* within the pattern */
+    int64_t left;  /* of the region */
+    int64_t scale; /* at the start of this repeat */
+} place;
+
+static place locate(const qd_pattern *pattern, int64_t index) {
+    const int64_t within = pattern->axis == 0 ? index : index % pattern->extent;
+    const int64_t passed = pattern->region == pattern->extent ? within : within % pattern->region;
+    const int64_t phase = pattern->period == 1 ? 0 : passed % pattern->period;
+    return (place){phase, QD_MIN(pattern->region - passed, pattern->extent - within),
+                   qd_layout_scale(&pattern->layout, index - phase)};
+}
+
+/* Gathers the scales of `count` elements of the pattern's layout, one region after another. */
+static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t count) {
+    const qd_axis *axes = pattern->layout.axes;
+    const int64_t repeat_scales = axes[pattern->axis].scale_stride;
+    const int fall = pattern->layout.rank > 1
+                         ? (int)QD_MIN(axes[pattern->layout.rank - 2].scale_stride - 1, QD_PATTERN)
+                         : 0;
+    if (pattern->mapped < pattern->period + count + QD_MAX_LANES)
+        extend_map(pattern, pattern->period + count + QD_MAX_LANES);
+    for (int64_t done = 0; done < count;) {
+        const place at = locate(pattern, first + done);
+        const int64_t length = QD_MIN(at.left, count - done);
+        const int64_t repeats = pattern->step ? qd_divide_up(at.phase + length, pattern->period) : 1;
+        const int64_t start = convert(walk, at.scale, repeats * repeat_scales);
+        for (int array = 0; array < walk->arrays; array++)
+            walk->precision->gather(walk->converted[array] + start, pattern->map + at.phase, fall, length,
+                                    walk->gathered[array] + done * walk->precision->bytes);
+        done += length;
+    }
+}
+
+static void gather_last(qd_walk *walk, int64_t first, int64_t count) {
+    const qd_storage *storage = &walk->plan->params.storage;
+    const int bytes = walk->precision->bytes;
+    double ones[QD_GROUP], codes[QD_GROUP];
+    for (int i = 0; i < QD_GROUP; i++) {
+        ones[i] = 1;
+        codes[i] = (double)QD_MIN(QD_MAX(0, storage->min), storage->max);
+    }
+    memset(walk->gathered[1], 0, (size_t)(count * bytes));
+    gather(walk, &walk->fine, first, count);
+    walk->precision->read(QD_F64, ones, 0, QD_GROUP - count, walk->gathered[0] + count * bytes);
+    walk->precision->read(QD_F64, codes, 0, QD_GROUP - count, walk->gathered[1] + count * bytes);
+}
+
+static int64_t whole_groups(int64_t count) {
+    return count / QD_GROUP * QD_GROUP;
+}
+
+static void point_at(const qd_walk *walk, const char *scales, const char *zero_points, qd_tile *tile) {
+    tile->scales = scales;
+    tile->zero_points = walk->arrays == 2 || tile->count < QD_GROUP ? zero_points : NULL;
+}
+
+void qd_walk_tile(qd_walk *walk, int64_t first, int64_t most, qd_tile *tile) {
+    if (most < QD_GROUP) {
+        *tile = (qd_tile){.count = most};
+        gather_last(walk, first, most);
+        point_at(walk, walk->gathered[0], walk->gathered[1], tile);
+        return;
+    }
+    const bool keeps_vectors_whole =
+        ((int64_t)1 << walk->coarse.shift) >= QD_MAX_LANES && first % QD_MAX_LANES == 0;
+    qd_pattern *pattern = keeps_vectors_whole ? &walk->coarse : &walk->fine;
+    const int shift = pattern->shift;
+    const int64_t index = first >> shift, offset = first - (index << shift);
+    const int64_t room =
+        whole_groups(QD_MIN(QD_MIN(most, LONGEST_TILE), ((int64_t)QD_TILE << shift) - offset));
+    *tile = (qd_tile){.count = room, .shift = shift, .offset = offset};
+    if (pattern->period == 1 && pattern->region << shift >= QD_MIN(most, WORTH_A_CALL)) {
+        const place at = locate(pattern, index);
+        const int64_t left = (at.left << shift) - offset;
+        if (left >= QD_GROUP) {
+            tile->count = whole_groups(QD_MIN(left, pattern->step ? room : QD_MIN(most, LONGEST_TILE)));
+            tile->shift = pattern->step ? shift : QD_SHARED_BY_ALL;
+            const int64_t start = convert(walk, at.scale, ((offset + tile->count - 1) >> tile->shift) + 1);
+            point_at(walk, walk->converted[0] + start, walk->converted[1] + start, tile);
+            return;
+        }
+        tile->count = QD_GROUP; /* just enough to get into the next region */
+    }
+    gather(walk, pattern, index, ((offset + tile->count - 1) >> shift) + 1);
+    point_at(walk, walk->gathered[0], walk->gathered[1], tile);
+}

@@ -1,0 +1,47 @@
+/* The one walk over a layout. It cuts a run of elements into tiles, and gives each tile its scales and zero
+ * points in the kernels' precision. A walk lives on the stack of the thread that uses it.
+ *
+ * Any layout falls into long regions, in each of which a short pattern of scales repeats, either on the same
+ * scales or moving on through them. Where that pattern is trivial a tile points straight at the scales;
+ * otherwise they are gathered through a map of the pattern. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+enum {
+    QD_TILE = 2048,                                /* the most scales that are gathered for a tile */
+    QD_PATTERN = 512,                              /* the longest pattern */
+    QD_CONVERTED = 32 * 1024,                      /* bytes of scales kept in the kernels' precision */
+    QD_SPARE = (QD_PATTERN + 2 * QD_MAX_LANES) * 4 /* bytes that a gather's unused lanes may touch */
+};
+
+typedef struct {
+    qd_layout layout;
+    int shift;              /* an element of `layout` stands for 2^shift of the tensor */
+    int axis;               /* that the pattern repeats along */
+    int64_t period, step;   /* its length, and the scales that each repeat moves on by */
+    int64_t region, extent; /* regions start afresh at each multiple of the extent */
+    int64_t mapped;         /* entries of `map` that have been filled in */
+    int32_t map[QD_PATTERN + QD_TILE + QD_MAX_LANES];
+} qd_pattern;
+
+typedef struct {
+    const qd_plan *plan;
+    const qd_precision *precision;
+    int arrays;                             /* 1 if the zero points are all 0, or else 2 */
+    int64_t readable_first, readable_end;   /* the scales that no other thread is writing */
+    int64_t converted_first, converted_end; /* the scales in `converted` */
+    qd_pattern fine, coarse;
+    _Alignas(64) char converted[2][QD_SPARE + QD_CONVERTED + QD_SPARE];
+    _Alignas(64) char gathered[2][QD_TILE * sizeof(double) + QD_SPARE];
+} qd_walk;
+
+void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision);
+
+/* Keeps the walk to these scales, which have just been computed. */
+void qd_walk_confine(qd_walk *walk, int64_t first_scale, int64_t end_scale);
+
+/* Sets the count, scales and zero points of the tile that starts at `first` and has at most `most` elements.
+ * They stay valid until the next call. The count is a multiple of QD_GROUP, unless `most` is less; then the
+ * scales are filled up to a group with ones that clip no zero. */
+void qd_walk_tile(qd_walk *walk, int64_t first, int64_t most, qd_tile *tile);
