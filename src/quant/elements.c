@@ -24,6 +24,10 @@ int64_t qd_integer_element(qd_dtype dtype, const void *data, int64_t index) {
     return value;
 }
 
+void qd_write_doubles(qd_dtype dtype, void *data, int64_t first, int64_t count, const double *values) {
+    qd_kernels_in_use()->write_doubles(dtype, data, first, count, values);
+}
+
 static qd_label real_text(double value, bool is_single) {
     qd_label label;
     if (!isfinite(value)) {
@@ -37,6 +41,10 @@ static qd_label real_text(double value, bool is_single) {
             break;
     }
     return label;
+}
+
+qd_label qd_number_text(double value) {
+    return real_text(value, false);
 }
 
 qd_label qd_element_text(qd_dtype dtype, const void *data, int64_t index) {
@@ -100,7 +108,7 @@ static int64_t convert_through_doubles(const conversion *job, int64_t first, int
         job->kernels->f64.read(job->from, job->input, first, count, values);
     }
     const int64_t held = qd_traits(job->to)->is_real ? count : count_held(job->to, values, count);
-    job->kernels->write_doubles(job->to, job->output, first, held, values);
+    qd_write_doubles(job->to, job->output, first, held, values);
     return held;
 }
 
