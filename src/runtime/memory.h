@@ -1,0 +1,35 @@
+/* The memory that requests share: one budget, and blocks that are kept for the next request, because a fresh
+ * block costs more in page faults than the kernels that fill it. Any thread may use it. */
+#pragma once
+
+#include "base/arena.h"
+
+#include <uv.h>
+
+enum {
+    QD_SIZE_CLASSES = 8 * 64
+};
+
+typedef struct qd_memory {
+    qd_heap heap;
+    uv_mutex_t lock;
+    size_t budget, in_use, kept; /* in_use + kept <= budget */
+    struct qd_size_class {
+        struct qd_kept_block *blocks;
+        size_t count, unneeded; /* `unneeded` of them have lain there since the last trim */
+    } classes[QD_SIZE_CLASSES];
+} qd_memory;
+
+/* A quarter of the machine's or the cgroup's memory, from 256 MiB to 8 GiB. */
+size_t qd_default_budget(void);
+
+void qd_memory_init(qd_memory *memory, size_t budget);
+void qd_memory_close(qd_memory *memory);
+
+/* An empty arena on this budget. It is limited so that what an idle daemon could not serve is too large. */
+qd_arena qd_memory_arena(qd_memory *memory);
+
+size_t qd_memory_in_use(qd_memory *memory);
+
+/* Gives the system the blocks that nobody has needed since the last call. */
+void qd_memory_trim(qd_memory *memory);
