@@ -2,7 +2,7 @@
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(PACKAGES REQUIRED IMPORTED_TARGET libuv libmicrohttpd>=0.9.73 jansson libprotobuf-c sqlite3
-                  libpcre2-8 inih libcurl nettle libxxhash)
+                  libpcre2-8 inih libcurl nettle libxxhash zlib)
 find_library(UNISTRING unistring REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 
@@ -26,3 +26,7 @@ list(FILTER daemon_sources EXCLUDE REGEX "/cli/main\\.c$")
 add_library(quantd_daemon STATIC ${daemon_sources})
 target_compile_definitions(quantd_daemon PUBLIC QUANTD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(quantd_daemon PUBLIC quantd_objects quantd_proto ${UNISTRING} Threads::Threads)
+
+add_executable(quantd src/cli/main.c)
+target_link_libraries(quantd PRIVATE quantd_daemon)
+install(TARGETS quantd)

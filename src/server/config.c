@@ -1,0 +1,274 @@
+#include "server/config.h"
+
+#include "runtime/memory.h"
+#include "runtime/workers.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <ini.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define MIB ((int64_t)1 << 20)
+
+typedef enum {
+    ADDRESSES,
+    TEXT,
+    NUMBER,
+    SIZE
+} setting_kind;
+
+typedef struct {
+    const char *name;
+    const char *placeholder;
+    const char *usual; /* the default; NULL where there is none, or it depends on the machine */
+    setting_kind kind;
+    size_t offset;
+    int64_t least, most;
+    const char *help;
+} setting;
+
+#define AT(field) offsetof(qd_config, field)
+
+// clang-format off
+static const setting settings[] = {
+    {"listen", "ADDRESS", "127.0.0.1:7420", ADDRESSES, AT(listen), 0, 0,
+     "HOST:PORT or unix:PATH; may be repeated"},
+    {"data-dir", "DIR", NULL, TEXT, AT(data_dir), 0, 0,
+     "where models are stored (~/.local/share/quantd)"},
+    {"workers", "N", NULL, NUMBER, AT(workers), 1, 1024,
+     "threads for large jobs (one for each processor)"},
+    {"isa", "NAME", NULL, TEXT, AT(isa), 0, 0,
+     "cap the kernels at scalar, avx2, avx512 or neon"},
+    {"memory-budget", "SIZE", NULL, SIZE, AT(limits.memory_budget_bytes), 4 * MIB, MIB << 24,
+     "memory that requests share (a quarter of all, from 256M to 8G)"},
+    {"model-cache", "SIZE", "256M", SIZE, AT(limits.model_cache_bytes), 0, MIB << 24,
+     "memory for compiled models"},
+    {"max-message", "SIZE", "512M", SIZE, AT(limits.max_message_bytes), 1024, 2047 * MIB,
+     "largest body in JSON, protobuf or text format"},
+    {"max-file", "SIZE", "256G", SIZE, AT(limits.max_file_bytes), 1024, MIB << 24,
+     "largest tensor file"},
+    {"max-connections", "N", "4096", NUMBER, AT(limits.max_connections), 1, 1 << 20,
+     "open connections"},
+    {"max-jobs", "N", "2048", NUMBER, AT(limits.max_jobs), 1, 1 << 20,
+     "requests that wait for a worker or run on one"},
+    {"idle-timeout", "SECONDS", "120", NUMBER, AT(limits.idle_timeout_seconds), 1, 86400,
+     "close a connection that is silent this long"},
+    {"shutdown-timeout", "SECONDS", "25", NUMBER, AT(shutdown_timeout_seconds), 0, 86400,
+     "time for requests to finish after SIGTERM"},
+};
+// clang-format on
+
+/* One of the places that settings come from. */
+typedef struct {
+    qd_config *config;
+    qd_arena *arena;
+    qd_error *error;
+    bool given[QD_COUNT(settings)];
+} source;
+
+/* Reads the end of "512M", "512MB" or "512 MiB", all of which are powers of two. */
+static bool parse_unit(const char *text, int *shift) {
+    static const char units[] = "KMGT";
+    text += strspn(text, " ");
+    const char *unit = *text ? strchr(units, toupper((unsigned char)*text)) : NULL;
+    *shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    text += unit != NULL;
+    return !*text || strcasecmp(text, "B") == 0 || (unit && strcasecmp(text, "iB") == 0);
+}
+
+static qd_code parse_number(const setting *option, const char *text, int64_t *number, qd_error *error) {
+    char *end;
+    const int64_t digits = strtoll(text, &end, 10);
+    int shift = 0;
+    if (end == text || !(option->kind == SIZE ? parse_unit(end, &shift) : !*end))
+        return qd_invalid(error, "%s is \"%.64s\"; it must be %s", option->name, text,
+                          option->kind == SIZE ? "a size such as 512M or 4G" : "a whole number");
+    if (__builtin_mul_overflow(digits, (int64_t)1 << shift, number) || *number < option->least ||
+        *number > option->most)
+        return qd_invalid(error, "%s is %.64s; it must be from %" PRId64 " to %" PRId64 "%s", option->name,
+                          text, option->least, option->most, option->kind == SIZE ? " bytes" : "");
+    return QD_OK;
+}
+
+static qd_code add_addresses(qd_addresses *addresses, char *list, qd_error *error) {
+    for (char *rest, *address = strtok_r(list, ",", &rest); address; address = strtok_r(NULL, ",", &rest)) {
+        if (addresses->count == QD_MAX_LISTENERS)
+            return qd_invalid(error, "listen has more than %d addresses", QD_MAX_LISTENERS);
+        addresses->items[addresses->count++] = address + strspn(address, " ");
+    }
+    return addresses->count ? QD_OK : qd_invalid(error, "listen names no address");
+}
+
+static qd_code apply(source *from, const setting *option, const char *value) {
+    void *field = (char *)from->config + option->offset;
+    const bool again = from->given[option - settings];
+    from->given[option - settings] = true;
+    if (!*value)
+        return qd_invalid(from->error, "%s is empty; give %s", option->name, option->placeholder);
+    if (again && option->kind != ADDRESSES)
+        return qd_invalid(from->error, "%s is given twice; keep one", option->name);
+    if (option->kind == NUMBER || option->kind == SIZE)
+        return parse_number(option, value, field, from->error);
+    char *copy = qd_strdup(from->arena, value);
+    if (!copy)
+        return qd_no_room(from->arena, from->error);
+    if (option->kind == TEXT) {
+        *(const char **)field = copy;
+        return QD_OK;
+    }
+    if (!again)
+        *(qd_addresses *)field = (qd_addresses){0};
+    return add_addresses(field, copy, from->error);
+}
+
+/* "data_dir" is "data-dir" too. */
+static qd_code apply_named(source *from, const char *name, const char *value) {
+    for (const setting *option = settings; option < settings + QD_COUNT(settings); option++) {
+        size_t at = 0;
+        while (name[at] && option->name[at] == (name[at] == '_' ? '-' : name[at]))
+            at++;
+        if (!name[at] && !option->name[at])
+            return apply(from, option, value);
+    }
+    return qd_invalid(from->error, "there is no setting \"%.64s\"; `quantd serve --help` lists them", name);
+}
+
+static qd_code set_defaults(source from) {
+    *from.config = (qd_config){.workers = qd_default_workers(), .limits = QUANTD__V1__LIMITS__INIT};
+    from.config->limits.memory_budget_bytes = (int64_t)qd_default_budget();
+    for (const setting *option = settings; option < settings + QD_COUNT(settings); option++)
+        if (option->usual)
+            QD_TRY(apply(&from, option, option->usual));
+    return QD_OK;
+}
+
+typedef struct {
+    source from;
+    FILE *stream;
+    int line, failed_line;
+} file_reader;
+
+/* Hands inih a line without its indent, which it would take as a continuation, and without a # comment. */
+static char *next_line(char *line, int size, void *argument) {
+    file_reader *reader = argument;
+    if (reader->failed_line || !fgets(line, size, reader->stream))
+        return NULL;
+    reader->line++;
+    if (!strchr(line, '\n') && !feof(reader->stream)) {
+        qd_error_set(reader->from.error, QD_INVALID_ARGUMENT,
+                     "the line has over %d characters, or the file is not UTF-8", size - 2);
+        reader->failed_line = reader->line;
+        return NULL;
+    }
+    const char *text = line + strspn(line, " \t");
+    memmove(line, text, strlen(text) + 1);
+    for (char *at = line; *at; at++)
+        if (isblank((unsigned char)at[0]) && at[1] == '#')
+            at[1] = '\0';
+    return line;
+}
+
+static qd_code apply_key(source *from, const char *section, const char *key, const char *value) {
+    if (*section)
+        return qd_invalid(from->error, "the file has no sections; remove [%s]", section);
+    const size_t length = strlen(value);
+    if (length > 1 && strchr("\"'", value[0]) && value[length - 1] == value[0])
+        value = qd_strndup(from->arena, value + 1, length - 2);
+    return value ? apply_named(from, key, value) : qd_no_room(from->arena, from->error);
+}
+
+static int take_key(void *argument, const char *section, const char *key, const char *value) {
+    file_reader *reader = argument;
+    if (apply_key(&reader->from, section, key, value) != QD_OK)
+        reader->failed_line = reader->line;
+    return 1;
+}
+
+static qd_code read_file(source from, const char *path) {
+    file_reader reader = {.from = from, .stream = fopen(path, "re")};
+    if (!reader.stream)
+        return qd_invalid(from.error, "cannot read %s: %s", path, strerror(errno));
+    const int malformed_line = ini_parse_stream(next_line, &reader, take_key, &reader);
+    const int failure = ferror(reader.stream) ? errno : 0;
+    fclose(reader.stream);
+    if (failure)
+        return qd_invalid(from.error, "cannot read %s: %s", path, strerror(failure));
+    if (malformed_line)
+        return qd_invalid(from.error, "%s:%d: write each setting as `name = value`", path, malformed_line);
+    if (reader.failed_line)
+        QD_TRY_IN(from.error->code, from.error, "%s:%d", path, reader.failed_line);
+    return QD_OK;
+}
+
+static qd_code read_environment(source from) {
+    for (const setting *option = settings; option < settings + QD_COUNT(settings); option++) {
+        char variable[64];
+        snprintf(variable, sizeof variable, "QUANTD_%s", option->name);
+        for (char *at = variable; *at; at++)
+            *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
+        const char *value = getenv(variable);
+        if (value && *value)
+            QD_TRY_IN(apply(&from, option, value), from.error, "%s", variable);
+    }
+    return QD_OK;
+}
+
+/* Reads `--name value` or `--name=value` at `*index`, and moves on. */
+static qd_code next_flag(const source *from, int count, char *const *arguments, int *index, const char **name,
+                         const char **value) {
+    const char *flag = arguments[(*index)++];
+    if (strncmp(flag, "--", 2) != 0)
+        return qd_invalid(from->error, "\"%.64s\" is no flag; `quantd serve --help` lists them", flag);
+    const char *equals = strchrnul(flag, '=');
+    *name = qd_strndup(from->arena, flag + 2, (size_t)(equals - flag - 2));
+    *value = *equals ? equals + 1 : *index < count ? arguments[(*index)++] : "";
+    return *name ? QD_OK : qd_no_room(from->arena, from->error);
+}
+
+static qd_code default_data_dir(qd_config *config, qd_arena *arena, qd_error *error) {
+    const char *data_home = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
+    if (data_home && *data_home)
+        config->data_dir = qd_sprintf(arena, "%s/quantd", data_home);
+    else if (home && *home)
+        config->data_dir = qd_sprintf(arena, "%s/.local/share/quantd", home);
+    else
+        return qd_invalid(error, "HOME is not set, so there is no default data directory; give --data-dir");
+    return config->data_dir ? QD_OK : qd_no_room(arena, error);
+}
+
+qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_arena *arena,
+                       qd_error *error) {
+    source flags = {.config = config, .arena = arena, .error = error};
+    QD_TRY(set_defaults(flags));
+    const char *name, *value, *path = getenv("QUANTD_CONFIG");
+    for (int index = 0; index < count;) {
+        QD_TRY(next_flag(&flags, count, arguments, &index, &name, &value));
+        if (strcmp(name, "config") == 0)
+            path = value;
+    }
+    if (path)
+        QD_TRY(read_file(flags, path));
+    QD_TRY(read_environment(flags));
+    for (int index = 0; index < count;) {
+        QD_TRY(next_flag(&flags, count, arguments, &index, &name, &value));
+        if (strcmp(name, "config") != 0)
+            QD_TRY(apply_named(&flags, name, value));
+    }
+    return config->data_dir ? QD_OK : default_data_dir(config, arena, error);
+}
+
+void qd_config_describe(FILE *output) {
+    enum {
+        WIDTH = 26
+    };
+    fprintf(output, "  --%-*s %s\n", WIDTH, "config FILE",
+            "read settings from a file of `name = value` lines");
+    for (const setting *option = settings; option < settings + QD_COUNT(settings); option++) {
+        fprintf(output, "  --%s %-*s %s", option->name, WIDTH - 1 - (int)strlen(option->name),
+                option->placeholder, option->help);
+        fprintf(output, option->usual ? " (%s)\n" : "\n", option->usual);
+    }
+}

@@ -1,0 +1,33 @@
+/* The daemon's settings. One table gives each its flag, its QUANTD_* variable and its key in the file;
+ * a flag outranks a variable, and a variable the file. */
+#pragma once
+
+#include "base/arena.h"
+#include "quantd/v1/quantd.pb-c.h"
+
+#include <stdio.h>
+
+enum {
+    QD_MAX_LISTENERS = 16
+};
+
+typedef struct {
+    const char *items[QD_MAX_LISTENERS];
+    size_t count;
+} qd_addresses;
+
+typedef struct {
+    qd_addresses listen;
+    const char *data_dir;
+    const char *isa; /* NULL: the best there is */
+    int64_t workers;
+    int64_t shutdown_timeout_seconds;
+    Quantd__V1__Limits limits;
+} qd_config;
+
+/* `arguments` are those after `serve`. Strings point into the arena. */
+qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_arena *arena,
+                       qd_error *error);
+
+/* Lists the flags, for --help. */
+void qd_config_describe(FILE *output);

@@ -1,0 +1,42 @@
+#include "server/pages.h"
+
+struct qd_page {
+    const char *path;
+    const char *content_type;
+    qd_code (*write)(const qd_http *http, qd_buffer *text, qd_error *error);
+};
+
+static qd_code write_health(const qd_http *http, qd_buffer *text, qd_error *error) {
+    (void)http;
+    qd_buffer_text(text, "ok\n");
+    return qd_buffer_finish(text, error);
+}
+
+static qd_code write_readiness(const qd_http *http, qd_buffer *text, qd_error *error) {
+    if (http->is_draining)
+        return qd_fail(error, QD_UNAVAILABLE, "the daemon is shutting down");
+    return write_health(http, text, error);
+}
+
+static const qd_page pages[] = {
+    {"/healthz", "text/plain", write_health},
+    {"/readyz", "text/plain", write_readiness},
+};
+
+const qd_page *qd_page_find(const qd_head *head) {
+    for (const qd_page *page = pages; page < pages + QD_COUNT(pages); page++)
+        if (strcmp(page->path, head->path) == 0 && strcmp(head->verb, "GET") == 0)
+            return page;
+    return NULL;
+}
+
+qd_response qd_page_response(const qd_page *page, const qd_http *http) {
+    qd_arena arena = {0};
+    qd_buffer text = {.arena = &arena};
+    qd_error error;
+    const qd_response reply = page->write(http, &text, &error) == QD_OK
+                                  ? qd_response_of_text(page->content_type, &text)
+                                  : qd_response_of_error(&error);
+    qd_arena_close(&arena);
+    return reply;
+}

@@ -1,0 +1,121 @@
+#include "server/response.h"
+
+#include "runtime/log.h"
+#include "server/request.h"
+#include "service/reply.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    SPOOL_BLOCK = 256 * 1024
+};
+
+/* A response that cannot have all of its headers is dropped. */
+static void add_header(qd_response *reply, const char *name, const char *value) {
+    if (reply->response && (!value || MHD_add_response_header(reply->response, name, value) != MHD_YES)) {
+        MHD_destroy_response(reply->response);
+        reply->response = NULL;
+    }
+}
+
+qd_response qd_response_of_text(const char *content_type, const qd_buffer *text) {
+    qd_response reply = {.status = MHD_HTTP_OK, .size = text->size};
+    if (!text->failed)
+        reply.response = MHD_create_response_from_buffer(text->size, text->data, MHD_RESPMEM_MUST_COPY);
+    add_header(&reply, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+    return reply;
+}
+
+qd_response qd_response_of_error(const qd_error *error) {
+    qd_arena arena = {0};
+    Quantd__V1__Error message = QUANTD__V1__ERROR__INIT;
+    message.code = (char *)qd_code_name(error->code);
+    char *whole = error->details ? qd_sprintf(&arena, "%s\n%s", error->message, error->details) : NULL;
+    message.message = whole ? whole : (char *)error->message;
+    qd_buffer text = {.arena = &arena};
+    qd_json_write(&message.base, &text);
+    qd_response reply = qd_response_of_text("application/json", &text);
+    qd_arena_close(&arena);
+    reply.status = (unsigned)qd_code_status(error->code);
+    if (error->code == QD_RESOURCE_EXHAUSTED)
+        add_header(&reply, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+    return reply;
+}
+
+static ssize_t read_spooled(void *body, uint64_t position, char *bytes, size_t size) {
+    (void)position;
+    qd_error error;
+    if (qd_body_read(body, bytes, &size, &error) == QD_OK)
+        return (ssize_t)size;
+    qd_log("%s", error.message);
+    return MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+static struct MHD_Response *from_body(qd_body *body) {
+    size_t count;
+    const qd_piece *pieces = qd_body_pieces(body, &count);
+    if (body->spool->file_size)
+        return MHD_create_response_from_callback(body->size, SPOOL_BLOCK, read_spooled, body, NULL);
+    if (count <= 1)
+        return MHD_create_response_from_buffer(body->size, count ? pieces->data : NULL,
+                                               MHD_RESPMEM_PERSISTENT);
+    struct MHD_IoVec *vectors = QD_NEW(body->pieces.arena, struct MHD_IoVec, count);
+    for (size_t index = 0; vectors && index < count; index++)
+        vectors[index] = (struct MHD_IoVec){pieces[index].data, pieces[index].size};
+    return vectors ? MHD_create_response_from_iovec(vectors, (unsigned)count, NULL, NULL) : NULL;
+}
+
+static const char *percent_encoded(const char *text, qd_arena *arena) {
+    qd_buffer encoded = {.arena = arena};
+    qd_error unused;
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        qd_buffer_printf(&encoded, isalnum(*at) || strchr("-._~@", *at) ? "%c" : "%%%02X", *at);
+    return qd_buffer_finish(&encoded, &unused) == QD_OK ? encoded.data : NULL;
+}
+
+static const char *number_text(double number, qd_arena *arena) {
+    if (isfinite(number))
+        return qd_sprintf(arena, "%.17g", number);
+    return isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
+}
+
+/* What npy and bare bytes have no place for. */
+static void describe_lone_tensor(qd_response *reply, qd_call *call) {
+    const qd_tensor *tensor = call->lone_tensor;
+    qd_arena *arena = &call->context.arena;
+    add_header(reply, "Quantd-Dtype", qd_traits(tensor->dtype)->name);
+    add_header(reply, "Quantd-Shape", qd_shape_text(&tensor->shape).text);
+    if (tensor->params)
+        add_header(reply, "Quantd-Clipped", qd_sprintf(arena, "%" PRId64, tensor->clipped));
+    if (tensor->is_measured)
+        add_header(reply, "Quantd-Sqnr-Db", number_text(tensor->sqnr_db, arena));
+    if (*call->flow.output.model)
+        add_header(reply, "Quantd-Model", percent_encoded(call->flow.output.model, arena));
+}
+
+/* A version's number is never used twice, so it alone tells documents of one model apart. */
+static void add_tag(qd_response *reply, struct MHD_Connection *connection, const qd_call *call) {
+    char tag[32];
+    const int64_t *version = qd_field_at(call->reply, qd_field_named(call->reply, "version"));
+    snprintf(tag, sizeof tag, "\"%" PRId64 "\"", *version);
+    const char *known = qd_header(connection, MHD_HTTP_HEADER_IF_NONE_MATCH);
+    if (known && !call->operation->writes && (strstr(known, tag) || strcmp(known, "*") == 0))
+        reply->status = MHD_HTTP_NOT_MODIFIED;
+    add_header(reply, MHD_HTTP_HEADER_ETAG, tag);
+    add_header(reply, MHD_HTTP_HEADER_VARY, "Accept");
+}
+
+qd_response qd_response_of_call(struct MHD_Connection *connection, qd_call *call) {
+    qd_response reply = {from_body(&call->body), MHD_HTTP_OK, call->body.size};
+    add_header(&reply, MHD_HTTP_HEADER_CONTENT_TYPE, call->content_type);
+    if (call->lone_tensor)
+        describe_lone_tensor(&reply, call);
+    if (call->operation->tagged && !call->envelope.is_rpc)
+        add_tag(&reply, connection, call);
+    if (reply.response)
+        return reply;
+    qd_no_room(&call->context.arena, &call->context.error);
+    return qd_response_of_error(&call->context.error);
+}

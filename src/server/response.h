@@ -1,0 +1,21 @@
+/* Makes HTTP responses. */
+#pragma once
+
+#include "service/call.h"
+
+#include <microhttpd.h>
+
+typedef struct {
+    struct MHD_Response *response; /* NULL: there was no memory for it; else the caller destroys it */
+    unsigned status;
+    size_t size;
+} qd_response;
+
+/* The reply of a call that has run. The call must stay open until the request is completed. */
+qd_response qd_response_of_call(struct MHD_Connection *connection, qd_call *call);
+
+/* Takes nothing from the memory budget, which may be what has run out. */
+qd_response qd_response_of_error(const qd_error *error);
+
+/* A success with a copy of this text. */
+qd_response qd_response_of_text(const char *content_type, const qd_buffer *text);

@@ -1,0 +1,7 @@
+/* The daemon: starts its parts, runs the loop, and stops them in order. */
+#pragma once
+
+#include "server/config.h"
+
+/* Serves until SIGTERM or SIGINT. An error means that it could not start. */
+qd_code qd_serve(const qd_config *config, qd_error *error);

@@ -1,0 +1,138 @@
+#include "service/call.h"
+
+#include "formats/gzip.h"
+#include "runtime/memory.h"
+#include "service/reply.h"
+
+enum {
+    MOST_REPLY_IN_MEMORY = 256 << 20
+};
+
+typedef struct {
+    const char *path, *value;
+} setting;
+
+bool qd_call_streams(const qd_call *call) {
+    return call->envelope.request && call->envelope.request->file;
+}
+
+int64_t qd_call_body_limit(const qd_call *call) {
+    const Quantd__V1__Limits *limits = call->context.service->limits;
+    return qd_call_streams(call) ? limits->max_file_bytes : limits->max_message_bytes;
+}
+
+static qd_code new_message(qd_call *call, const ProtobufCMessageDescriptor *type,
+                           ProtobufCMessage **message) {
+    *message = qd_message_new(type, &call->context.arena);
+    return *message ? QD_OK : qd_no_room(&call->context.arena, &call->context.error);
+}
+
+qd_code qd_call_init(qd_call *call, const qd_service *service, const qd_operation *operation,
+                     const qd_envelope *envelope) {
+    qd_arena *arena = &call->context.arena;
+    /* Only a tensor file is sent from pieces; a message is made from bytes in memory. */
+    const size_t allowance =
+        envelope->reply->file ? QD_MIN(service->memory->budget / 8, MOST_REPLY_IN_MEMORY) : SIZE_MAX;
+    *call = (qd_call){
+        .context = {.service = service, .arena = qd_memory_arena(service->memory)},
+        .operation = operation,
+        .envelope = *envelope,
+        .flow = {.context = &call->context, .spool = &call->spool},
+        .body = {.spool = &call->spool, .pieces.arena = arena},
+        .settings.arena = arena,
+        .spool = {.arena = arena, .directory = service->spool_directory, .allowance = allowance},
+    };
+    quantd__v1__tensor__init(&call->hint);
+    QD_TRY(new_message(call, operation->reply, &call->reply));
+    QD_TRY(new_message(call, operation->request, &call->request));
+    call->flow.request = call->request;
+    call->flow.reply = call->reply;
+    if (qd_call_streams(call))
+        call->intake = (qd_intake){.flow = &call->flow,
+                                   .handler = operation->tensor_handler,
+                                   .format = envelope->request->file,
+                                   .hint = &call->hint,
+                                   .file_size = envelope->body_size};
+    return QD_OK;
+}
+
+void qd_call_close(qd_call *call) {
+    qd_arena_close(&call->context.arena);
+}
+
+qd_code qd_call_set(qd_call *call, const char *path, const char *value) {
+    qd_context *context = &call->context;
+    if (qd_call_streams(call)) {
+        const bool is_hint = !strcmp(path, "name") || !strcmp(path, "dtype") || !strcmp(path, "shape");
+        return qd_message_set(is_hint ? &call->hint.base : call->request, path, value, &context->arena,
+                              &context->error);
+    }
+    qd_buffer_add(&call->settings, &(setting){path, value}, sizeof(setting));
+    return qd_buffer_finish(&call->settings, &context->error);
+}
+
+qd_code qd_call_feed(qd_call *call, void *bytes, size_t size) {
+    call->fed += size;
+    return qd_intake_feed(&call->intake, bytes, size);
+}
+
+static qd_code decode_body(qd_call *call, const void *bytes, size_t size) {
+    qd_context *context = &call->context;
+    const qd_media *media = call->envelope.request;
+    const char *body_field = call->envelope.is_rpc ? NULL : call->operation->body_field;
+    if (!media || (size == 0 && !body_field))
+        return QD_OK;
+    if (call->envelope.is_gzipped) {
+        qd_buffer plain = {.arena = &context->arena};
+        QD_TRY(qd_gunzip(bytes, size, (size_t)qd_call_body_limit(call), &plain, &context->error));
+        bytes = plain.data;
+        size = plain.size;
+    }
+    if (!body_field)
+        return media->read(call->operation->request, bytes, size, &context->arena, &call->request,
+                           &context->error);
+    const ProtobufCFieldDescriptor *field = qd_field_named(call->request, body_field);
+    return media->read(field->descriptor, bytes, size, &context->arena, qd_field_at(call->request, field),
+                       &context->error);
+}
+
+static qd_code read_message(qd_call *call, const void *bytes, size_t size) {
+    qd_context *context = &call->context;
+    QD_TRY(decode_body(call, bytes, size));
+    const setting *settings = (const setting *)call->settings.data;
+    for (size_t index = 0; index < call->settings.size / sizeof(setting); index++)
+        QD_TRY(qd_message_set(call->request, settings[index].path, settings[index].value, &context->arena,
+                              &context->error));
+    if (!call->operation->tensor_handler)
+        return QD_OK;
+    call->flow.request = call->request;
+    const qd_tensor_list tensors = qd_tensors_field(call->request);
+    return qd_tensors_read(*tensors.items, *tensors.count, &context->arena, &call->flow.input,
+                           &context->error);
+}
+
+qd_code qd_call_read(qd_call *call, void *bytes, size_t size) {
+    if (!qd_call_streams(call))
+        return read_message(call, bytes, size);
+    call->unread = bytes;
+    call->unread_size = size;
+    QD_TRY(qd_intake_expect(&call->intake, (int64_t)(call->fed + size)));
+    return qd_intake_header(&call->intake, &call->unread, &call->unread_size);
+}
+
+bool qd_call_is_quick(const qd_call *call) {
+    const qd_tensor_handler *handler = call->operation->tensor_handler;
+    return handler && handler->is_quick(&call->flow);
+}
+
+qd_code qd_call_run(qd_call *call) {
+    const qd_tensor_handler *handler = call->operation->tensor_handler;
+    if (handler) {
+        QD_TRY(qd_call_streams(call) ? qd_intake_feed(&call->intake, call->unread, call->unread_size)
+                                     : qd_intake_buffered(&call->flow, handler));
+        QD_TRY(handler->finish(&call->flow));
+    } else {
+        QD_TRY(call->operation->handler(&call->context, call->request, call->reply));
+    }
+    return qd_reply_write(call);
+}

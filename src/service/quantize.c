@@ -1,0 +1,179 @@
+#include "service/quantize.h"
+
+#include "service/rules.h"
+
+#include <inttypes.h>
+
+/* An empty tensor can ask for any number of scales in a few bytes. */
+enum {
+    MOST_SCALES_WHEN_EMPTY = 1 << 20
+};
+
+typedef struct {
+    qd_job options; /* what the jobs of all tensors share */
+    qd_rules rules;
+    /* Of the open tensor. */
+    bool passes_through;
+    qd_plan plan;
+    qd_tally tally;
+} quantizer;
+
+static qd_code begin(qd_flow *flow, const qd_sources *sources, const qd_job *options) {
+    qd_context *context = flow->context;
+    quantizer *state = flow->state = qd_alloc(&context->arena, sizeof *state);
+    if (!state)
+        return qd_no_room(&context->arena, &context->error);
+    QD_TRY(qd_rules_decide(context, sources, &flow->input, &state->rules));
+    state->options = *options;
+    state->options.direction = sources->direction;
+    state->options.profile = state->rules.profile;
+
+    qd_tensors *output = &flow->output;
+    QD_TRY(qd_tensors_init(output, flow->input.count, &context->arena, &context->error));
+    output->is_quantized = sources->direction != QD_DEQUANTIZE;
+    output->metadata = flow->input.metadata;
+    output->model = state->rules.model;
+    output->profile = qd_profile_name(state->rules.profile);
+    return QD_OK;
+}
+
+static qd_code begin_from_reals(qd_flow *flow, qd_direction direction) {
+    const Quantd__V1__QuantizeRequest *request = flow->request;
+    const bool nan_is_zero = strcmp(request->nan, "zero") == 0;
+    if (*request->nan && !nan_is_zero && strcmp(request->nan, "error") != 0)
+        return qd_invalid(&flow->context->error, "nan is \"%.64s\"; it must be error or zero", request->nan);
+    const qd_sources sources = {direction,      request->params,  request->type,         request->scheme,
+                                request->model, request->profile, request->allow_missing};
+    return begin(
+        flow, &sources,
+        &(qd_job){.packed = request->packed, .nan_is_zero = nan_is_zero, .measure = request->measure});
+}
+
+static qd_code begin_quantize(qd_flow *flow) {
+    return begin_from_reals(flow, QD_QUANTIZE);
+}
+
+static qd_code begin_fake_quantize(qd_flow *flow) {
+    return begin_from_reals(flow, QD_FAKE_QUANTIZE);
+}
+
+static qd_code begin_dequantize(qd_flow *flow) {
+    const Quantd__V1__DequantizeRequest *request = flow->request;
+    qd_job options = {0};
+    QD_TRY(qd_read_real_dtype(request->output_dtype, "output_dtype", &options.output_dtype,
+                              &flow->context->error));
+    const qd_sources sources = {QD_DEQUANTIZE,  request->params,  request->type,         NULL,
+                                request->model, request->profile, request->allow_missing};
+    return begin(flow, &sources, &options);
+}
+
+static qd_code make_room_for_scales(qd_context *context, qd_plan *plan) {
+    const qd_params *params = &plan->params;
+    if (plan->count == 0 && params->count > MOST_SCALES_WHEN_EMPTY)
+        return qd_fail(&context->error, QD_TOO_LARGE,
+                       "it is empty, but would have %" PRId64 " scales; the most is %d", params->count,
+                       MOST_SCALES_WHEN_EMPTY);
+    void *scales = qd_alloc(&context->arena, qd_dtype_bytes(params->scales.dtype, params->count));
+    void *zero_points = qd_alloc(&context->arena, qd_dtype_bytes(params->zero_points.dtype, params->count));
+    if (!scales || !zero_points)
+        return qd_no_room(&context->arena, &context->error);
+    qd_plan_bind(plan, scales, zero_points);
+    return QD_OK;
+}
+
+static qd_code plan_tensor(qd_flow *flow, qd_rule rule, qd_tensor *tensor) {
+    qd_context *context = flow->context;
+    quantizer *state = flow->state;
+    qd_job job = state->options;
+    job.dtype = tensor->dtype;
+    job.shape = tensor->shape;
+    job.params = rule.params;
+    job.scheme = rule.scheme;
+    QD_TRY(qd_plan_init(&state->plan, &job, &context->error));
+    state->tally = (qd_tally){0};
+    tensor->dtype = state->plan.output_dtype;
+    if (job.direction == QD_DEQUANTIZE)
+        return QD_OK;
+
+    if (rule.scheme) {
+        QD_TRY(make_room_for_scales(context, &state->plan));
+        flow->output.has_computed_params = true;
+    } else {
+        tensor->scale_dtype = job.dtype == QD_F64 ? QD_F64 : QD_F32; /* as they were used */
+    }
+    tensor->is_measured = job.measure;
+    tensor->params = qd_alloc(&context->arena, sizeof *tensor->params);
+    if (!tensor->params)
+        return qd_no_room(&context->arena, &context->error);
+    *tensor->params = state->plan.params;
+    return QD_OK;
+}
+
+static qd_code open_tensor(qd_flow *flow, size_t index, const qd_plan **cuts) {
+    quantizer *state = flow->state;
+    const qd_rule rule = state->rules.items[index];
+    qd_tensor *tensor = &flow->output.items[index];
+    *tensor = flow->input.items[index];
+    if (!flow->output.is_quantized)
+        tensor->params = NULL;
+    state->passes_through = !rule.params && !rule.scheme;
+    *cuts = state->passes_through ? NULL : &state->plan;
+    if (!state->passes_through)
+        QD_TRY(plan_tensor(flow, rule, tensor));
+    return qd_spool_reserve(flow->spool, qd_tensor_bytes(tensor), &tensor->data, &flow->context->error);
+}
+
+static qd_code run_slab(qd_flow *flow, size_t index, int64_t first, int64_t end, const void *bytes) {
+    qd_context *context = flow->context;
+    quantizer *state = flow->state;
+    qd_tensor *tensor = &flow->output.items[index];
+    const size_t at = qd_dtype_bytes(tensor->dtype, first), size = qd_dtype_bytes(tensor->dtype, end) - at;
+    if (state->passes_through)
+        return qd_spool_write(flow->spool, tensor->data, at, bytes, size, &context->error);
+
+    char *output = tensor->data.data ? (char *)tensor->data.data + at : qd_alloc(&context->arena, size);
+    if (!output)
+        return qd_no_room(&context->arena, &context->error);
+    QD_TRY(qd_plan_run(&state->plan, first, end, bytes, output, context->service->executor, &state->tally,
+                       &context->error));
+    tensor->clipped = state->tally.clipped;
+    if (tensor->is_measured)
+        tensor->sqnr_db = qd_tally_sqnr_db(&state->tally);
+    if (tensor->data.data)
+        return QD_OK;
+    QD_TRY(qd_spool_write(flow->spool, tensor->data, at, output, size, &context->error));
+    qd_free(&context->arena, output, size);
+    return QD_OK;
+}
+
+static qd_code finish_quantize(qd_flow *flow) {
+    Quantd__V1__QuantizeResponse *reply = flow->reply;
+    reply->model = (char *)flow->output.model;
+    reply->profile = (char *)flow->output.profile;
+    return QD_OK;
+}
+
+static qd_code finish_dequantize(qd_flow *flow) {
+    Quantd__V1__DequantizeResponse *reply = flow->reply;
+    reply->model = (char *)flow->output.model;
+    return QD_OK;
+}
+
+static bool quantize_is_quick(const qd_flow *flow) {
+    const Quantd__V1__QuantizeRequest *request = flow->request;
+    for (size_t index = 0; index < flow->input.count; index++)
+        if (qd_shape_count(&flow->input.items[index].shape) == 0)
+            return false;
+    return !*request->model;
+}
+
+static bool dequantize_is_quick(const qd_flow *flow) {
+    return !*((const Quantd__V1__DequantizeRequest *)flow->request)->model;
+}
+
+const qd_tensor_handler qd_quantize_handler = {quantize_is_quick, begin_quantize, open_tensor, run_slab,
+                                               finish_quantize};
+const qd_tensor_handler qd_fake_quantize_handler = {quantize_is_quick, begin_fake_quantize, open_tensor,
+                                                    run_slab, finish_quantize};
+const qd_tensor_handler qd_dequantize_handler = {dequantize_is_quick, begin_dequantize, open_tensor, run_slab,
+                                                 finish_dequantize};

@@ -1,0 +1,19 @@
+/* Turns what an operation gave into the body of the reply, in the format that was asked for. */
+#pragma once
+
+#include "service/call.h"
+
+qd_code qd_reply_write(qd_call *call);
+
+static inline const ProtobufCFieldDescriptor *qd_field_named(const ProtobufCMessage *message,
+                                                             const char *name) {
+    return protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+}
+
+/* Where a request or reply keeps its `tensors`. */
+typedef struct {
+    Quantd__V1__Tensor ***items;
+    size_t *count;
+} qd_tensor_list;
+
+qd_tensor_list qd_tensors_field(ProtobufCMessage *message);
