@@ -7,15 +7,25 @@ static qd_code describe_params(const qd_mlir_type *type, qd_arena *arena, Quantd
                                qd_error *error) {
     message->params = qd_params_message(&type->params, arena);
     qd_mlir_type spelled = *type;
-    spelled.params.expressed = type->params.expressed ? type->params.expressed : QD_F32;
     if (qd_mlir_verify(&spelled.params, NULL, error) == QD_OK)
         message->type = qd_type_text(&spelled, arena);
     return message->params && message->type ? QD_OK : qd_no_room(arena, error);
 }
 
+static qd_code check_size(const qd_resolution *results, size_t count, qd_error *error) {
+    size_t scales = 0;
+    for (size_t index = 0; index < count; index++)
+        scales += results[index].params ? (size_t)results[index].params->count : 0;
+    if (scales > QD_MAX_RESOLVED_SCALES)
+        return qd_fail(error, QD_TOO_LARGE, "these names have %zu scales; the most in one reply is %d",
+                       scales, QD_MAX_RESOLVED_SCALES);
+    return QD_OK;
+}
+
 qd_code qd_describe_resolutions(const qd_model *model, const char *const *names, const qd_resolution *results,
                                 size_t count, qd_arena *arena, Quantd__V1__ResolvedTensor **messages,
                                 qd_error *error) {
+    QD_TRY(check_size(results, count, error));
     Quantd__V1__ResolvedTensor *all = QD_NEW(arena, Quantd__V1__ResolvedTensor, count);
     if (!all)
         return qd_no_room(arena, error);

@@ -8,8 +8,9 @@ enum {
     QD_MAX_REGEX = 16384,
     QD_MAX_ENTRIES = 1000000, /* in a document; also its pins, and its tensors */
     QD_MAX_REGEXES = 10000,
-    QD_MAX_MATCH_STEPS = 1000000, /* of one regex on one name */
-    QD_MAX_MODEL_BYTES = 1 << 30, /* of memory for one compiled version */
+    QD_MAX_MATCH_STEPS = 1000000,     /* of one regex on one name */
+    QD_MAX_MODEL_BYTES = 1 << 30,     /* of memory for one compiled version */
+    QD_MAX_RESOLVED_SCALES = 1 << 25, /* in one reply, where a regex repeats its own for each name */
     QD_DEFAULT_PAGE_SIZE = 100,
     QD_MAX_PAGE_SIZE = 1000,
 };

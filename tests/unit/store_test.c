@@ -1,0 +1,84 @@
+#include "store/database.h"
+#include "unit/test.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static char root[] = "/tmp/quantd-store-XXXXXX", directory[64];
+static qd_store *store;
+static qd_error error;
+
+static void open_store(void) {
+    strcpy(root + sizeof root - sizeof "XXXXXX", "XXXXXX");
+    ck_assert_ptr_nonnull(mkdtemp(root));
+    snprintf(directory, sizeof directory, "%s/var/lib/", root);
+    ASSERT_OK(qd_store_open(directory, &store, &error));
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *position) {
+    (void)status, (void)type, (void)position;
+    return remove(path);
+}
+
+static void remove_store(void) {
+    qd_store_close(store);
+    ck_assert_int_eq(nftw(root, remove_one, 4, FTW_DEPTH), 0);
+}
+
+static qd_code append(int64_t if_version, int64_t *version) {
+    return qd_store_append(store, "m", &if_version, (qd_bytes){"x", 1}, "", version, &error);
+}
+
+START_TEST(the_directory_is_private) {
+    struct stat status;
+    ck_assert_int_eq(stat(directory, &status), 0);
+    ck_assert_int_eq(status.st_mode & 0777, 0700);
+}
+END_TEST
+
+/* A killed process cannot show this: only a power cut loses what was written but not synced. */
+START_TEST(every_commit_is_synced) {
+    qd_transaction *transaction;
+    sqlite3_stmt *row;
+    ASSERT_OK(qd_begin_write(store, &transaction, &error));
+    ASSERT_OK(qd_query(transaction, &row, "PRAGMA synchronous", ""));
+    ck_assert_int_eq(sqlite3_column_int(row, 0), 2);
+    ASSERT_OK(qd_end(transaction, QD_OK));
+}
+END_TEST
+
+START_TEST(the_store_itself_decides_if_version) {
+    int64_t version;
+    ASSERT_OK(append(0, &version));
+    ASSERT_FAILS(append(0, &version), QD_ABORTED, "is 1");
+    ASSERT_OK(qd_store_delete(store, "m", NULL, &error));
+    ASSERT_FAILS(append(1, &version), QD_ABORTED, "does not exist");
+    ASSERT_OK(append(0, &version));
+    ck_assert_int_eq(version, 2);
+}
+END_TEST
+
+START_TEST(a_reader_neither_waits_for_a_write_nor_sees_it) {
+    int64_t version;
+    qd_transaction *transaction;
+    sqlite3_stmt *row;
+    ASSERT_OK(append(0, &version));
+    ASSERT_OK(qd_begin_write(store, &transaction, &error));
+    ASSERT_OK(qd_query(transaction, &row, "UPDATE models SET last_version = 7", ""));
+    ASSERT_OK(qd_store_find(store, &(qd_reference){.name = "m"}, &version, &error));
+    ck_assert_int_eq(version, 1);
+    ck_assert_int_eq(qd_end(transaction, QD_INTERNAL), QD_INTERNAL);
+    ASSERT_OK(append(1, &version));
+    ck_assert_int_eq(version, 2);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, open_store, remove_store);
+    tcase_add_test(tests, the_directory_is_private);
+    tcase_add_test(tests, every_commit_is_synced);
+    tcase_add_test(tests, the_store_itself_decides_if_version);
+    tcase_add_test(tests, a_reader_neither_waits_for_a_write_nor_sees_it);
+}
