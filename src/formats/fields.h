@@ -75,8 +75,8 @@ qd_excerpt_text qd_excerpt(const char *text, size_t length);
 const char *qd_field_wants(const qd_field *field);
 
 /* The field with this name, or with `camel_case` also its JSON name, or NULL. */
-const qd_field *qd_field_named(const ProtobufCMessageDescriptor *type, const char *name, size_t length,
-                               bool camel_case);
+const qd_field *qd_field_find(const ProtobufCMessageDescriptor *type, const char *name, size_t length,
+                              bool camel_case);
 
 /* The error for a name that `type` lacks, which lists those that it has. */
 void qd_explain_unknown(const qd_reader *reader, const char *at, const qd_path *path,

@@ -179,7 +179,7 @@ static qd_code read_members(qd_reader *reader, const qd_path *parent, const Prot
     const char *name;
     json_t *value;
     json_object_foreach(outline.object, name, value) {
-        qd_path path = {parent, qd_field_named(type, name, strlen(name), true), 0};
+        qd_path path = {parent, qd_field_find(type, name, strlen(name), true), 0};
         if (!path.field) {
             qd_explain_unknown(reader, NULL, parent, type, name, strlen(name));
             return QD_INVALID_ARGUMENT;

@@ -63,8 +63,8 @@ static bool is_camel_case_of(const char *snake, const char *name, const char *en
     return !*snake && name == end;
 }
 
-const qd_field *qd_field_named(const ProtobufCMessageDescriptor *type, const char *name, size_t length,
-                               bool camel_case) {
+const qd_field *qd_field_find(const ProtobufCMessageDescriptor *type, const char *name, size_t length,
+                              bool camel_case) {
     for (unsigned index = 0; length && index < type->n_fields; index++) {
         const char *own = type->fields[index].name;
         if (*own == *name && ((strlen(own) == length && memcmp(own, name, length) == 0) ||

@@ -42,7 +42,7 @@ static qd_code set_value(qd_reader *reader, qd_path *path, ProtobufCMessage *mes
 static qd_code set_field(qd_reader *reader, const qd_path *parent, ProtobufCMessage *message,
                          const char *name, const char *value) {
     const size_t length = strcspn(name, ".");
-    const qd_field *field = qd_field_named(message->descriptor, name, length, true);
+    const qd_field *field = qd_field_find(message->descriptor, name, length, true);
     if (!field || (name[length] && field->type != PROTOBUF_C_TYPE_MESSAGE)) {
         qd_explain_unknown(reader, NULL, parent, message->descriptor, name, strlen(name));
         return QD_INVALID_ARGUMENT;

@@ -217,7 +217,7 @@ static qd_code read_value(parser *input, const char *name, qd_path *path, Protob
 static qd_code read_field(parser *input, const qd_path *parent, ProtobufCMessage *message) {
     const char *name = input->at;
     const size_t length = word_length(input);
-    qd_path path = {parent, qd_field_named(message->descriptor, name, length, false), 0};
+    qd_path path = {parent, qd_field_find(message->descriptor, name, length, false), 0};
     if (!path.field) {
         qd_explain_unknown(&input->reader, name, parent, message->descriptor, name, length);
         return QD_INVALID_ARGUMENT;

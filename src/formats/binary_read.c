@@ -1,21 +1,9 @@
-/* Protobuf's wire format. protobuf-c packs and unpacks; this file mends where it differs from protobuf.
- * Before unpacking, one scan copies the input with its strings checked, unknown fields dropped, the pieces of
- * each singular message joined, and each `bytes` replaced by where it lies in the input. */
-#include "formats/fields.h"
-
-#include <math.h>
+/* Messages from the wire. Before protobuf-c unpacks them, one scan mends where it differs from protobuf: it
+ * copies the input with its strings checked, unknown fields dropped, the pieces of each singular message
+ * joined, and each `bytes` replaced by where it lies in the input. */
+#include "formats/binary.h"
 
 enum {
-    VARINT,
-    FIXED64,
-    DELIMITED,
-    GROUP_START,
-    GROUP_END,
-    FIXED32
-};
-
-enum {
-    LONGEST_VARINT = 10,
     LENGTH_BYTES = 5 /* a padded length, written before it is known */
 };
 
@@ -80,28 +68,6 @@ static bool take_record(span *input, int depth, record *taken) {
     taken->value = (span){input->at, input->at + size};
     input->at += size;
     return true;
-}
-
-static void put_varint(qd_buffer *output, uint64_t value) {
-    char *room = qd_buffer_room(output, LONGEST_VARINT);
-    for (bool more = room; more; value >>= 7, output->size++) {
-        more = value >= 0x80;
-        *room++ = (char)((value & 0x7f) | (more ? 0x80 : 0));
-    }
-}
-
-static void put_record(qd_buffer *output, const qd_field *field, uint32_t wire_type, const void *value,
-                       size_t size) {
-    put_varint(output, field->id << 3 | wire_type);
-    if (wire_type == DELIMITED)
-        put_varint(output, size);
-    qd_buffer_add(output, value, size);
-}
-
-static uint32_t wire_type_of(const qd_field *field) {
-    if (qd_is_real(field))
-        return field->type == PROTOBUF_C_TYPE_FLOAT ? FIXED32 : FIXED64;
-    return qd_is_integer(field) || field->type == PROTOBUF_C_TYPE_BOOL ? VARINT : DELIMITED;
 }
 
 typedef struct {
@@ -268,92 +234,4 @@ qd_code qd_binary_read(const ProtobufCMessageDescriptor *type, const void *bytes
     if (state.has_bytes)
         point_bytes_at_input(*message);
     return QD_OK;
-}
-
-typedef struct {
-    ProtobufCBuffer base;
-    qd_buffer *output;
-} sink;
-
-static void pour(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes) {
-    qd_buffer_add(((sink *)buffer)->output, bytes, size);
-}
-
-static void pack(const ProtobufCMessage *message, qd_buffer *output) {
-    sink into = {{pour}, output};
-    if (qd_buffer_room(output, protobuf_c_message_get_packed_size(message)))
-        protobuf_c_message_pack_to_buffer(message, &into.base);
-}
-
-/* protobuf-c takes -0.0 for a default and leaves it out. */
-static bool is_negative_zero(const ProtobufCMessage *message, const qd_field *field) {
-    if (!qd_is_real(field) || qd_is_list(field) || qd_in_oneof(field))
-        return false;
-    const void *value = qd_field_at(message, field);
-    const double real = field->type == PROTOBUF_C_TYPE_FLOAT ? *(const float *)value : *(const double *)value;
-    return real == 0 && signbit(real);
-}
-
-static bool holds_negative_zero(const ProtobufCMessage *message) {
-    for (unsigned index = 0; index < message->descriptor->n_fields; index++) {
-        const qd_field *field = &message->descriptor->fields[index];
-        if (is_negative_zero(message, field))
-            return true;
-        const qd_values values =
-            field->type == PROTOBUF_C_TYPE_MESSAGE ? qd_field_values(message, field) : (qd_values){0};
-        for (size_t element = 0; element < values.count; element++)
-            if (holds_negative_zero(((ProtobufCMessage **)values.first)[element]))
-                return true;
-    }
-    return false;
-}
-
-/* Has protobuf-c pack one field, as the only one of a copy of its message. */
-static void pack_field(const ProtobufCMessage *message, const qd_field *field, qd_buffer *output) {
-    ProtobufCMessageDescriptor narrow = *message->descriptor;
-    narrow.fields = field;
-    narrow.n_fields = 1;
-    ProtobufCMessage *copy = qd_alloc(output->arena, narrow.sizeof_message);
-    if (!copy) {
-        output->failed = true;
-        output->capacity = output->size;
-        return;
-    }
-    memcpy(copy, message, narrow.sizeof_message);
-    copy->descriptor = &narrow;
-    pack(copy, output);
-}
-
-/* The length is not known before the message is written, so it is moved in front afterwards. */
-static void write_inner(const ProtobufCMessage *message, const qd_field *field, qd_buffer *output) {
-    put_varint(output, field->id << 3 | DELIMITED);
-    const size_t start = output->size;
-    qd_binary_write(message, output);
-    const size_t size = output->size - start;
-    put_varint(output, size);
-    if (output->failed)
-        return;
-    char length[LONGEST_VARINT], *first = output->data + start;
-    const size_t length_size = output->size - start - size;
-    memcpy(length, first + size, length_size);
-    memmove(first + length_size, first, size);
-    memcpy(first, length, length_size);
-}
-
-void qd_binary_write(const ProtobufCMessage *message, qd_buffer *output) {
-    if (!holds_negative_zero(message)) {
-        pack(message, output);
-        return;
-    }
-    for (unsigned index = 0; index < message->descriptor->n_fields; index++) {
-        const qd_field *field = &message->descriptor->fields[index];
-        const qd_values values = qd_field_values(message, field);
-        if (is_negative_zero(message, field))
-            put_record(output, field, wire_type_of(field), values.first, values.size);
-        else if (field->type == PROTOBUF_C_TYPE_MESSAGE)
-            for (size_t element = 0; element < values.count; element++)
-                write_inner(((ProtobufCMessage **)values.first)[element], field, output);
-        else if (qd_field_is_set(message, field))
-            pack_field(message, field, output);
-    }
 }
