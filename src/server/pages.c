@@ -1,5 +1,7 @@
 #include "server/pages.h"
 
+#include "server/openapi.h"
+
 struct qd_page {
     const char *path;
     const char *content_type;
@@ -18,9 +20,15 @@ static qd_code write_readiness(const qd_http *http, qd_buffer *text, qd_error *e
     return write_health(http, text, error);
 }
 
+static qd_code write_openapi(const qd_http *http, qd_buffer *text, qd_error *error) {
+    (void)http;
+    return qd_openapi_write(text, error);
+}
+
 static const qd_page pages[] = {
     {"/healthz", "text/plain", write_health},
     {"/readyz", "text/plain", write_readiness},
+    {"/openapi.json", "application/json", write_openapi},
 };
 
 const qd_page *qd_page_find(const qd_head *head) {
