@@ -168,6 +168,14 @@ static qd_code check_pins(compiler *state) {
     return QD_OK;
 }
 
+/* Printing a type costs more than finding it. Per-axis types would double a model's size, so they wait. */
+static qd_code describe_per_tensor_rules(qd_model *model, qd_error *error) {
+    for (qd_rule *rule = model->rules; rule < model->rules + model->rule_count; rule++)
+        if (rule->says.params && rule->says.params->count == 1)
+            QD_TRY(qd_describe_params(&rule->says, &model->arena, error));
+    return QD_OK;
+}
+
 static qd_code keep_document(qd_model *model, const Quantd__V1__Model *document, qd_error *error) {
     qd_buffer bytes = {.arena = &model->arena};
     qd_binary_write(&document->base, &bytes);
@@ -201,6 +209,7 @@ static qd_code compile(compiler *state) {
     const size_t faults = state->faults.count;
     QD_TRY(qd_faults_finish(&state->faults, QD_INVALID_ARGUMENT, error, "the document has %zu error%s",
                             faults, faults == 1 ? "" : "s"));
+    QD_TRY(describe_per_tensor_rules(model, error));
     return keep_document(model, document, error);
 }
 

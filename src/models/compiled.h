@@ -132,6 +132,11 @@ qd_code qd_resolve_name(const qd_model *model, const char *name, qd_matcher *mat
 qd_code qd_tensor_exists(const qd_model *model, const char *name, qd_matcher *matcher, bool *exists,
                          qd_error *error);
 
+/* describe.c */
+
+/* Works out `params_message` and `type_text`. */
+qd_code qd_describe_params(qd_resolution *says, qd_arena *arena, qd_error *error);
+
 /* missing.c */
 
 /* Start with `qd_missing missing = {.model = model, .faults.lines.arena = arena}`. */

@@ -3,61 +3,69 @@
 #include "formats/params.h"
 #include "models/compiled.h"
 
-static qd_code describe_params(const qd_mlir_type *type, qd_arena *arena, Quantd__V1__ResolvedTensor *message,
-                               qd_error *error) {
-    message->params = qd_params_message(&type->params, arena);
-    qd_mlir_type spelled = *type;
-    if (qd_mlir_verify(&spelled.params, NULL, error) == QD_OK)
-        message->type = qd_type_text(&spelled, arena);
-    return message->params && message->type ? QD_OK : qd_no_room(arena, error);
+qd_code qd_describe_params(qd_resolution *says, qd_arena *arena, qd_error *error) {
+    qd_mlir_type type = *says->type;
+    says->params_message = qd_params_message(&type.params, arena);
+    says->type_text = qd_mlir_verify(&type.params, NULL, error) == QD_OK ? qd_type_text(&type, arena) : "";
+    return says->params_message && says->type_text ? QD_OK : qd_no_room(arena, error);
+}
+
+static bool needs_printing(const qd_resolution *result) {
+    return result->params && !result->params_message;
 }
 
 static qd_code check_size(const qd_resolution *results, size_t count, qd_error *error) {
     size_t scales = 0;
     for (size_t index = 0; index < count; index++)
-        scales += results[index].params ? (size_t)results[index].params->count : 0;
+        scales += needs_printing(&results[index]) ? (size_t)results[index].params->count : 1;
     if (scales > QD_MAX_RESOLVED_SCALES)
         return qd_fail(error, QD_TOO_LARGE, "these names have %zu scales; the most in one reply is %d",
                        scales, QD_MAX_RESOLVED_SCALES);
     return QD_OK;
 }
 
-qd_code qd_describe_resolutions(const qd_model *model, const char *const *names, const qd_resolution *results,
+static void describe(const qd_model *model, const char *name, const qd_resolution *result,
+                     Quantd__V1__ResolvedTensor *message) {
+    *message = (Quantd__V1__ResolvedTensor)QUANTD__V1__RESOLVED_TENSOR__INIT;
+    message->name = (char *)name;
+    message->source = result->pin != QD_NO_INDEX             ? "forced"
+                      : model->rules[result->entry].is_regex ? "regex"
+                                                             : "name";
+    if (result->entry != QD_NO_INDEX) {
+        message->has_entry_case = QUANTD__V1__RESOLVED_TENSOR__HAS_ENTRY_ENTRY;
+        message->entry = (int32_t)result->entry;
+    }
+    message->skip = result->skip;
+    message->scheme = (Quantd__V1__Scheme *)result->scheme_message;
+    message->params = result->params_message;
+    message->type = result->params_message ? result->type_text : "";
+}
+
+qd_code qd_describe_resolutions(const qd_model *model, const char *const *names, qd_resolution *results,
                                 size_t count, qd_arena *arena, Quantd__V1__ResolvedTensor **messages,
                                 qd_error *error) {
     QD_TRY(check_size(results, count, error));
-    Quantd__V1__ResolvedTensor *all = QD_NEW(arena, Quantd__V1__ResolvedTensor, count);
+    Quantd__V1__ResolvedTensor *all = qd_alloc(arena, count * sizeof *all);
     if (!all)
         return qd_no_room(arena, error);
     /* Many names share one regex's parameters, which are printed once: this is keyed by their address. */
-    qd_names printed;
-    QD_TRY(qd_names_init(&printed, count, arena, error));
-
+    qd_names printed = {0};
     for (size_t index = 0; index < count; index++) {
-        const qd_resolution *result = &results[index];
-        Quantd__V1__ResolvedTensor *message = messages[index] = result->found ? &all[index] : NULL;
-        if (!message)
-            continue;
-        quantd__v1__resolved_tensor__init(message);
-        message->name = (char *)names[index];
-        message->source = result->pin != QD_NO_INDEX             ? "forced"
-                          : model->rules[result->entry].is_regex ? "regex"
-                                                                 : "name";
-        if (result->entry != QD_NO_INDEX) {
-            message->has_entry_case = QUANTD__V1__RESOLVED_TENSOR__HAS_ENTRY_ENTRY;
-            message->entry = (int32_t)result->entry;
+        qd_resolution *result = &results[index];
+        if (needs_printing(result)) {
+            if (!printed.slots)
+                QD_TRY(qd_names_init(&printed, count, arena, error));
+            const size_t first = qd_names_add(&printed, (const char *)&result->params, sizeof(void *), index);
+            if (first == QD_NO_INDEX) {
+                QD_TRY(qd_describe_params(result, arena, error));
+            } else {
+                result->params_message = results[first].params_message;
+                result->type_text = results[first].type_text;
+            }
         }
-        message->skip = result->skip;
-        message->scheme = (Quantd__V1__Scheme *)result->scheme_message;
-        if (!result->type)
-            continue;
-        const size_t first = qd_names_add(&printed, (const char *)&result->type, sizeof(void *), index);
-        if (first == QD_NO_INDEX) {
-            QD_TRY(describe_params(result->type, arena, message, error));
-        } else {
-            message->params = all[first].params;
-            message->type = all[first].type;
-        }
+        messages[index] = result->found ? &all[index] : NULL;
+        if (result->found)
+            describe(model, names[index], result, &all[index]);
     }
     return QD_OK;
 }

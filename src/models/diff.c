@@ -90,7 +90,7 @@ typedef struct {
 
 /* Notes what the two sides now hold about a name or a pattern, if it differs. */
 static qd_code compare(comparison *state, const char *name, bool is_regex, unsigned fields) {
-    const side *before = &state->before, *after = &state->after;
+    side *before = &state->before, *after = &state->after;
     if (before->present != after->present)
         fields = 0;
     else if (!(fields |= qd_differences(&before->says, &after->says)))

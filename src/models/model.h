@@ -26,6 +26,8 @@ typedef struct {
     const qd_scheme *scheme;
     const qd_mlir_type *type;                 /* holds `params` */
     const Quantd__V1__Scheme *scheme_message; /* states `scheme` */
+    Quantd__V1__Params *params_message;       /* states `params`, where that has been worked out */
+    char *type_text;                          /* goes with it */
     size_t entry, pin;                        /* indexes in the document, or QD_NO_INDEX */
 } qd_resolution;
 
@@ -35,6 +37,6 @@ qd_code qd_model_resolve(const qd_model *model, const char *const *names, size_t
                          qd_arena *arena, qd_resolution *results, qd_error *error);
 
 /* The results as messages of the API, with NULL for each name that was not found. */
-qd_code qd_describe_resolutions(const qd_model *model, const char *const *names, const qd_resolution *results,
+qd_code qd_describe_resolutions(const qd_model *model, const char *const *names, qd_resolution *results,
                                 size_t count, qd_arena *arena, Quantd__V1__ResolvedTensor **messages,
                                 qd_error *error);
