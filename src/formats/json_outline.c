@@ -174,6 +174,7 @@ qd_code qd_json_unquote(const qd_reader *reader, qd_span piece, qd_arena *scratc
 typedef struct {
     qd_buffer text, pieces;
     const char *copied; /* the input before this is in `text` */
+    int members;
 } draft;
 
 static void lift(draft *outline, qd_span piece) {
@@ -186,40 +187,50 @@ static void lift(draft *outline, qd_span piece) {
     outline->copied = piece.end;
 }
 
-/* Stops after the closing brace, or after the first thing that jansson will refuse. */
+/* Skips space, and refuses what follows unless it starts with one of `allowed`. */
+static qd_code look_for(const qd_reader *reader, qd_span *input, const char *allowed, const char *expected) {
+    input->at = qd_json_skip_space(input->at, input->end);
+    const bool is_there = input->at < input->end &&
+                          (!*allowed || *input->at == allowed[0] || (allowed[1] && *input->at == allowed[1]));
+    return is_there ? QD_OK : qd_json_unexpected(reader, *input, expected);
+}
+
+static qd_code draw_object(const qd_reader *reader, qd_span *input, draft *outline, int depth);
+
+static qd_code draw_member(const qd_reader *reader, qd_span *input, draft *outline, int depth) {
+    if (++outline->members > QD_MAX_JSON_MEMBERS)
+        return qd_fail(reader->error, QD_TOO_LARGE, "a JSON object has more than %d members",
+                       QD_MAX_JSON_MEMBERS);
+    QD_TRY(look_for(reader, input, "\"", "a field's name in double quotes"));
+    QD_TRY(skip_string(reader, input));
+    QD_TRY(look_for(reader, input, ":", ": after the name"));
+    input->at++;
+    QD_TRY(look_for(reader, input, "", "a value"));
+    if (*input->at == '{')
+        return draw_object(reader, input, outline, depth + 1);
+    qd_span piece;
+    QD_TRY(qd_json_take_piece(reader, input, &piece));
+    if (*piece.at != '"' || piece.end - piece.at > LONG_STRING)
+        lift(outline, piece);
+    return QD_OK;
+}
+
+static qd_code draw_object(const qd_reader *reader, qd_span *input, draft *outline, int depth) {
+    if (depth > QD_MAX_NESTING)
+        return too_deep(reader);
+    input->at++;
+    QD_TRY(look_for(reader, input, "\"}", "a field's name in double quotes"));
+    for (bool is_first = true; *input->at != '}'; is_first = false) {
+        input->at += !is_first;
+        QD_TRY(draw_member(reader, input, outline, depth));
+        QD_TRY(look_for(reader, input, ",}", ", or }"));
+    }
+    input->at++;
+    return QD_OK;
+}
+
 static qd_code draw(const qd_reader *reader, qd_span *input, draft *outline) {
-    int depth = 0, members = 0;
-    char last = '\0';
-    do {
-        input->at = qd_json_skip_space(input->at, input->end);
-        if (input->at == input->end)
-            return qd_json_unexpected(reader, *input, "}");
-        const char first = *input->at;
-        qd_span piece;
-        if (first == '{' || first == '}' || first == ':' || first == ',') {
-            depth += (first == '{') - (first == '}');
-            members += first == ':';
-            input->at++;
-        } else if (last == ':') {
-            QD_TRY(qd_json_take_piece(reader, input, &piece));
-            if (first != '"' || piece.end - piece.at > LONG_STRING)
-                lift(outline, piece);
-        } else if (first == '"' && (last == '{' || last == ',')) {
-            QD_TRY(skip_string(reader, input));
-        } else {
-            return qd_json_unexpected(reader, *input,
-                                      last == '{' || last == ',' ? "a field's name in double quotes"
-                                                                 : ": after a name, or , or } after a value");
-        }
-        if (first == '}' && last == ',')
-            return qd_json_unexpected(reader, (qd_span){input->at - 1, input->end}, "a field");
-        if (depth > QD_MAX_NESTING)
-            return too_deep(reader);
-        if (members > QD_MAX_JSON_MEMBERS)
-            return qd_fail(reader->error, QD_TOO_LARGE, "a JSON object has more than %d members",
-                           QD_MAX_JSON_MEMBERS);
-        last = first;
-    } while (depth);
+    QD_TRY(draw_object(reader, input, outline, 1));
     qd_buffer_add(&outline->text, outline->copied, (size_t)(input->at - outline->copied));
     QD_TRY(qd_buffer_finish(&outline->text, reader->error));
     return outline->pieces.failed ? qd_no_room(outline->pieces.arena, reader->error) : QD_OK;

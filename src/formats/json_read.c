@@ -30,15 +30,21 @@ static qd_code read_string(qd_reader *reader, const char *at, const qd_path *pat
     return qd_scalar_read(reader, at, path, text.at, length_of(text), slot);
 }
 
-/* Memory for one object or string, given back once that is read. Most fit in `space`. */
-static qd_arena scratch_arena(const qd_reader *reader, char *space, size_t size) {
-    const qd_arena *arena = reader->arena;
-    return (qd_arena){
-        .heap = arena->heap, .limit = arena->limit, .next = space, .end = space ? space + size : NULL};
+/* Memory for one object or string, given back once that is read. Most fit on the stack. */
+typedef struct {
+    _Alignas(16) char bytes[8192];
+} stack_space;
+
+static qd_arena scratch_arena(const qd_reader *reader, stack_space *space) {
+    return (qd_arena){.heap = reader->arena->heap,
+                      .limit = reader->arena->limit,
+                      .next = space->bytes,
+                      .end = space->bytes + sizeof space->bytes};
 }
 
 static qd_code read_quoted(qd_reader *reader, const qd_path *path, qd_span piece, void *slot) {
-    qd_arena scratch = scratch_arena(reader, NULL, 0);
+    stack_space space;
+    qd_arena scratch = scratch_arena(reader, &space);
     qd_span text;
     qd_code code = qd_json_unquote(reader, piece, &scratch, &text);
     if (code == QD_OK)
@@ -196,8 +202,8 @@ static qd_code read_members(qd_reader *reader, const qd_path *parent, const Prot
 
 static qd_code read_object(qd_reader *reader, const qd_path *path, const ProtobufCMessageDescriptor *type,
                            qd_span *input, ProtobufCMessage **message) {
-    _Alignas(16) char space[8192];
-    qd_arena scratch = scratch_arena(reader, space, sizeof space);
+    stack_space space;
+    qd_arena scratch = scratch_arena(reader, &space);
     qd_json_outline outline;
     qd_code code = qd_json_take_object(reader, input, &scratch, &outline);
     if (code == QD_OK)
