@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Steps that the scripts share. They do not change the caller's directory.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+install_packages() {
+    "$root/scripts/install-packages" "$@"
+}
+
+# configure FOLDER [CMAKE FLAG]...
+configure() {
+    CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$@" --log-level=WARNING ${CI:+-DQUANTD_WERROR=ON} >/dev/null
+}
+
+# build FOLDER [TARGET]
+build() {
+    cmake --build "$1" --parallel "$(nproc)" --target "${2:-all}" >&2
+}
+
+# use_python FOLDER REQUIREMENTS...: puts a virtual environment with those packages first in PATH.
+# QUANTD_VENV names one to use in place of FOLDER.
+use_python() {
+    venv=${QUANTD_VENV:-$1}
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    export PATH=$venv/bin:$PATH
+    local file stamp
+    for file in "${@:2}"; do
+        stamp=$venv/installed-$(sha256sum <"$file" | cut -c1-16)
+        [[ -e $stamp ]] && continue
+        echo "Installing ${file#"$root/"}" >&2
+        pip install --quiet --disable-pip-version-check --requirement "$file" >&2
+        touch "$stamp"
+    done
+}
