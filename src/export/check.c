@@ -90,7 +90,9 @@ static qd_code spread_to_sources(checker *state) {
     while (count) {
         const qd_rule *rule = &model->rules[pending[--count]];
         for (size_t at = 0; at < QD_COUNT(rule->sources); at++) {
-            const size_t source = rule->sources[at];
+            const size_t source = rule->sources[at].entry;
+            if (rule->sources[at].pin != QD_NO_INDEX)
+                state->pin_is_live[rule->sources[at].pin] = true;
             if (source != QD_NO_INDEX && !state->is_live[source]) {
                 state->is_live[source] = true;
                 pending[count++] = source;
@@ -116,7 +118,7 @@ static qd_code report_dead_entries(checker *state) {
     /* A pin whose entry is dead too has been reported with it. */
     for (size_t index = 0; index < model->pin_count; index++) {
         const qd_pin *pin = &model->pins[index];
-        if (!state->pin_is_live[index] && (pin->entry == QD_NO_INDEX || model->rules[pin->entry].is_regex))
+        if (!state->pin_is_live[index] && (pin->entry == QD_NO_INDEX || state->is_live[pin->entry]))
             QD_TRY(report(state, "dead_entry", QD_NO_INDEX, pin->name,
                           "the pin on this name decides no tensor"));
     }
@@ -161,8 +163,8 @@ qd_code qd_model_check(const qd_model *model, const Quantd__V1__CheckModelReques
     if (request->n_tensors)
         QD_TRY(read_tensors(request, arena, &tensors, error));
     for (size_t index = 0; index < model->rule_count; index++)
-        if (model->rules[index].sources[1] != QD_NO_INDEX)
-            state.is_weight[model->rules[index].sources[1]] = true;
+        if (model->rules[index].sources[1].entry != QD_NO_INDEX)
+            state.is_weight[model->rules[index].sources[1].entry] = true;
 
     reply->tensors_checked = (int64_t)tensors.count;
     if (!tensors.count)

@@ -74,40 +74,44 @@ static const char *name_of(const Quantd__V1__Entry *entry) {
     return entry->name_oneof_case ? entry->name : "";
 }
 
-static qd_code read_rule(compiler *state, size_t index) {
-    qd_model *model = state->model;
-    const Quantd__V1__Entry *entry = state->document->entries[index];
+static qd_code read_name(qd_model *model, const Quantd__V1__Entry *entry, size_t index, qd_error *error) {
     qd_rule *rule = &model->rules[index];
-    *rule = (qd_rule){.is_regex = is_regex(entry),
-                      .says = {.entry = index, .pin = QD_NO_INDEX},
-                      .sources = {QD_NO_INDEX, QD_NO_INDEX}};
-    if (rule->is_regex && *entry->name_regex) {
-        rule->name = qd_strdup(&model->arena, entry->name_regex);
-        if (!rule->name)
-            return qd_no_room(&model->arena, state->error);
-        QD_TRY(qd_regexes_add(&model->regexes, rule->name, index, state->error));
-    } else {
-        QD_TRY(add_name(&model->rule_names, "entries", index, name_of(entry), &model->arena, &rule->name,
-                        state->error));
-    }
-    return qd_read_entry(model, entry, state->document->default_meta, &rule->says, state->error);
+    if (!rule->is_regex || !*entry->name_regex)
+        return add_name(&model->rule_names, "entries", index, name_of(entry), &model->arena, &rule->name,
+                        error);
+    rule->name = qd_strdup(&model->arena, entry->name_regex);
+    return rule->name ? qd_regexes_add(&model->regexes, rule->name, index, error)
+                      : qd_no_room(&model->arena, error);
+}
+
+/* An entry at fault loses its name, which tells the later steps to leave it. */
+static qd_code note_entry(compiler *state, size_t index, qd_code outcome) {
+    if (outcome != QD_OK)
+        state->model->rules[index].name = NULL;
+    return qd_faults_note(&state->faults, outcome, state->error, "entries", index,
+                          name_of(state->document->entries[index]));
 }
 
 static qd_code read_rules(compiler *state) {
     qd_model *model = state->model;
     Quantd__V1__Entry *const *entries = state->document->entries;
     size_t regexes = 0;
-    for (size_t index = 0; index < model->rule_count; index++)
+    for (size_t index = 0; index < model->rule_count; index++) {
+        model->rules[index] = (qd_rule){.is_regex = is_regex(entries[index]),
+                                        .says = {.entry = index, .pin = QD_NO_INDEX},
+                                        .sources = {{QD_NO_INDEX, QD_NO_INDEX}, {QD_NO_INDEX, QD_NO_INDEX}}};
         regexes += is_regex(entries[index]);
+    }
     QD_TRY(qd_regexes_init(&model->regexes, regexes, &model->arena, state->error));
     QD_TRY(qd_names_init(&model->rule_names, model->rule_count - regexes, &model->arena, state->error));
-    for (size_t index = 0; index < model->rule_count; index++) {
-        const qd_code outcome = read_rule(state, index);
-        if (outcome != QD_OK)
-            model->rules[index].name = NULL; /* which tells those that follow references to leave it */
-        QD_TRY(
-            qd_faults_note(&state->faults, outcome, state->error, "entries", index, name_of(entries[index])));
-    }
+    /* All names first, so that they lie side by side and a look-up touches little memory. */
+    for (size_t index = 0; index < model->rule_count; index++)
+        QD_TRY(note_entry(state, index, read_name(model, entries[index], index, state->error)));
+    for (size_t index = 0; index < model->rule_count; index++)
+        if (model->rules[index].name)
+            QD_TRY(note_entry(state, index,
+                              qd_read_entry(model, entries[index], state->document->default_meta,
+                                            &model->rules[index].says, state->error)));
     return qd_regexes_seal(&model->regexes, &model->arena, state->error);
 }
 

@@ -24,7 +24,9 @@ typedef struct {
     const char *name; /* or the pattern */
     bool is_regex;
     qd_resolution says; /* before any pin on the name itself; not `found` while the entry is unread or bad */
-    size_t sources[2]; /* the entries that same_as or bias_of draw on, or QD_NO_INDEX; the weight is second */
+    struct {
+        size_t entry, pin; /* or QD_NO_INDEX */
+    } sources[2];          /* what same_as or bias_of draws on; the weight is second */
 } qd_rule;
 
 typedef struct {

@@ -39,6 +39,10 @@ static void describe(const qd_model *model, const char *name, const qd_resolutio
     message->scheme = (Quantd__V1__Scheme *)result->scheme_message;
     message->params = result->params_message;
     message->type = result->params_message ? result->type_text : "";
+    /* Whoever writes the reply would otherwise wait for these one by one. */
+    __builtin_prefetch(message->type, 0, 1);
+    for (size_t line = 0; message->params && line < sizeof *message->params + 64; line += 64)
+        __builtin_prefetch((const char *)message->params + line, 0, 1);
 }
 
 qd_code qd_describe_resolutions(const qd_model *model, const char *const *names, qd_resolution *results,

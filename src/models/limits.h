@@ -6,7 +6,7 @@ enum {
     QD_MAX_AUTHOR = 256,
     QD_MAX_TENSOR_NAME = 4096,
     QD_MAX_REGEX = 16384,
-    QD_MAX_ENTRIES = 1000000, /* in a document; also its pins, and its tensors */
+    QD_MAX_ENTRIES = 500000, /* in a document; also its pins, and its tensors */
     QD_MAX_REGEXES = 10000,
     QD_MAX_MATCH_STEPS = 1000000,     /* of one regex on one name */
     QD_MAX_MODEL_BYTES = 1 << 30,     /* of memory for one compiled version */

@@ -104,7 +104,8 @@ static qd_code visit(walker *state, size_t index) {
     for (size_t at = 0; at < count; at++) {
         source *from = &sources[at];
         QD_TRY(qd_locate(state->model, from->name, state->matcher, &from->value, state->error));
-        const size_t entry = rule->sources[at] = from->value.entry;
+        const size_t entry = rule->sources[at].entry = from->value.entry;
+        rule->sources[at].pin = from->value.pin;
         if (entry != QD_NO_INDEX && state->progress[entry] == UNSEEN && refers(&state->model->rules[entry])) {
             state->stack[state->depth++] = entry;
             return QD_OK;

@@ -94,19 +94,27 @@ qd_code qd_evaluate(const qd_model *model, qd_resolution *result, qd_arena *aren
     return pin == QD_NO_INDEX ? QD_OK : apply_pin(model, result, arena, error);
 }
 
+static qd_code evaluate_tensor(const qd_model *model, const char *name, qd_resolution *result,
+                               qd_arena *arena, qd_error *error) {
+    QD_TRY_IN(qd_evaluate(model, result, arena, error), error, "tensor \"%s\"", name);
+    return QD_OK;
+}
+
 qd_code qd_resolve_name(const qd_model *model, const char *name, qd_matcher *matcher, qd_resolution *result,
                         qd_error *error) {
     QD_TRY(qd_locate(model, name, matcher, result, error));
-    QD_TRY_IN(qd_evaluate(model, result, matcher->arena, error), error, "tensor \"%s\"", name);
-    return QD_OK;
+    return evaluate_tensor(model, name, result, matcher->arena, error);
 }
 
 qd_code qd_model_resolve(const qd_model *model, const char *const *names, size_t count, bool allow_missing,
                          qd_arena *arena, qd_resolution *results, qd_error *error) {
     qd_matcher matcher = {.arena = arena};
+    for (size_t index = 0; index < count; index++)
+        QD_TRY(qd_locate(model, names[index], &matcher, &results[index], error));
+    /* A loop of its own, so that the processor fetches many entries at once. */
     qd_missing missing = {.model = model, .faults.lines.arena = arena};
     for (size_t index = 0; index < count; index++) {
-        QD_TRY(qd_resolve_name(model, names[index], &matcher, &results[index], error));
+        QD_TRY(evaluate_tensor(model, names[index], &results[index], arena, error));
         if (!results[index].found && !allow_missing)
             qd_missing_add(&missing, names[index]);
     }

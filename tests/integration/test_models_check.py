@@ -89,7 +89,8 @@ def test_an_entry_lives_through_a_pin_or_a_reference(model):
         {"name": "copy", "same_as": "source"},
         affine("^p", 1, key="name_regex", meta=U8),
     ]
-    model.put([*entries, {"name": "dead", "same_as": "source"}], forced=[pin("p1", 2), pin("p2", 2)]).ok()
+    pins = [pin("source", 2), pin("p1", 2), pin("p2", 2)]
+    model.put([*entries, {"name": "dead", "same_as": "source"}], forced=pins).ok()
     assert problems(model, tensors=[tensor("copy", 1), tensor("p1:0", 1)]) == [
         ("dead_entry", 3, ""),
         ("dead_entry", None, "p2"),

@@ -195,20 +195,20 @@ def test_a_store_of_schema_1_opens(tmp_path):
 
 
 def test_many_models_pass_through_a_small_cache(tmp_path):
-    """Each model takes about 40 KiB compiled, so the cache holds about 100."""
-    count = 10000 if FULL else 600
-    with Daemon(tmp_path, "--model-cache", "4M", "--workers", 2) as daemon:
+    """Each model takes about 35 KiB compiled, so the cache holds about 100."""
+    count = 10000 if FULL else 800
+    with Daemon(tmp_path, "--model-cache", "3500K", "--workers", 2) as daemon:
         before = daemon.memory_mib()
         for index in range(count):
             Model(daemon, f"m{index}").put(
-                [*layers(index + 1), {"name_regex": f"^r{index}$", "skip": True}]
+                [*layers(index + 1, 20), {"name_regex": f"^r{index}$", "skip": True}]
             ).ok()
         for index in random.Random(1).sample(range(count), count):
-            layer, skipped = Model(daemon, f"m{index}").tensors("layer39", f"r{index}")
+            layer, skipped = Model(daemon, f"m{index}").tensors("layer19", f"r{index}")
             assert (layer["params"]["scales"], skipped["skip"]) == ([index + 1], True)
         grown = daemon.memory_mib("VmHWM") - before
         print(f"{count} models: memory grew by {grown:.1f} MiB")
-        assert SANITIZED or grown < 4 + 6  # the cache, and what requests, SQLite and code pages take
+        assert SANITIZED or grown < 3.5 + 6  # the cache, and what requests, SQLite and code pages take
 
 
 def test_a_document_of_100000_entries_survives_a_restart(tmp_path):
