@@ -5,32 +5,32 @@
 
 #include <ctype.h>
 
-/* Whether a pattern means the same to PCRE2 and to llvm::Regex. */
+/* The `]` of the class that starts here, or NULL if the class holds what POSIX reads in another way. */
+static const char *end_of_class(const char *at) {
+    at += 1 + (at[1] == '^');
+    at += *at == ']';
+    at += strcspn(at, "][\\");
+    return *at == ']' ? at : NULL;
+}
+
+/* Whether a pattern that PCRE2 compiles means the same to llvm::Regex. */
 static bool is_portable(const char *pattern) {
-    bool in_class = false;
-    char last = '(';
-    for (const char *at = pattern; *at; last = *at++) {
-        if (*at == ':' || (unsigned char)*at >= 0x80 || (*at == '\\' && in_class))
+    for (const char *at = pattern; *at; at++)
+        if (*at == ':' || (unsigned char)*at >= 0x80)
             return false;
-        if (in_class) {
-            in_class = *at != ']' || last == '[' || (last == '^' && at[-2] == '[');
-            continue;
-        }
-        if (*at == '\\') {
-            if (!ispunct((unsigned char)at[1]) || at[1] == ':')
-                return false;
-            at++;
-            continue;
-        }
-        const bool is_escaped = at - pattern >= 2 && at[-2] == '\\';
-        const bool repeats_nothing = strchr("?*+{", *at) && strchr("(|^?*+}", last) && !is_escaped;
-        const bool is_empty = strchr("|)", *at) && strchr("(|", last) && !is_escaped;
-        if (repeats_nothing || is_empty || (*at == '{' && !isdigit((unsigned char)at[1])) ||
-            (*at == '|' && !at[1]))
+    char last = '('; /* the first character of the item before */
+    for (const char *at = pattern; *at; at++) {
+        const char item = *at;
+        const bool repeats_nothing = strchr("?*+{", item) && strchr("(|^?*+}", last);
+        const bool is_empty = strchr("|)", item) && strchr("(|", last);
+        if (repeats_nothing || is_empty || (item == '{' && !isdigit((unsigned char)at[1])))
             return false;
-        in_class = *at == '[';
+        at = item == '[' ? end_of_class(at) : at + (item == '\\');
+        if (!at || (item == '\\' && !ispunct((unsigned char)*at)))
+            return false;
+        last = item;
     }
-    return true;
+    return last != '|';
 }
 
 static bool is_plain(char letter) {

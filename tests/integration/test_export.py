@@ -133,7 +133,7 @@ def test_tflite_ranges_lead_back_to_the_parameters(model, copy, profile):
         ([regex("^ab?", 1), regex("^ac", 2)], "before entries[0]"),
         *(
             ([regex(pattern, 1)], "POSIX")
-            for pattern in (r"\d", "(?:a)", "a+?", "a:0", r"[\w]", "(a|)", "(?i)a")
+            for pattern in (r"\d", "(?:a)", "a+?", "a:0", r"[\w]", "(a|)", "(?i)a", r"\\(?i)a", r"[[]\d")
         ),
     ],
 )

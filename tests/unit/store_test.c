@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-static char root[] = "/tmp/quantd-store-XXXXXX", directory[64];
+static char root[32], directory[64];
 static qd_store *store;
 static qd_error error;
 
 static void open_store(void) {
-    strcpy(root + sizeof root - sizeof "XXXXXX", "XXXXXX");
+    snprintf(root, sizeof root, "/tmp/quantd-store-XXXXXX");
     ck_assert_ptr_nonnull(mkdtemp(root));
     snprintf(directory, sizeof directory, "%s/var/lib/", root);
     ASSERT_OK(qd_store_open(directory, &store, &error));
