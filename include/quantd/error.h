@@ -19,8 +19,11 @@ extern "C" {
     X(QD_ABORTED, "aborted", 409)                         \
     X(QD_RESOURCE_EXHAUSTED, "resource_exhausted", 429)   \
     X(QD_TOO_LARGE, "resource_exhausted", 413)            \
+    X(QD_UNAUTHENTICATED, "unauthenticated", 401)         \
     X(QD_PERMISSION_DENIED, "permission_denied", 403)     \
     X(QD_UNAVAILABLE, "unavailable", 503)                 \
+    X(QD_DEADLINE_EXCEEDED, "deadline_exceeded", 504)     \
+    X(QD_CANCELED, "canceled", 499)                       \
     X(QD_INTERNAL, "internal", 500)
 
 typedef enum {

@@ -38,6 +38,8 @@ static struct qd_block *add_block(qd_arena *arena, size_t size) {
         arena->past_limit = true;
         return NULL;
     }
+    if (arena->is_cancelled && *arena->is_cancelled)
+        return NULL;
     size += HEADER;
     struct qd_block *block = arena->heap ? arena->heap->acquire(arena->heap, &size) : malloc(size);
     if (!block)

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -17,6 +18,8 @@ typedef struct {
     qd_heap *heap; /* NULL: malloc */
     size_t limit;  /* on `held`; 0: none */
     size_t held;   /* bytes taken from the heap */
+    /* Or NULL. Another thread sets it to stop the work, which then finds no more room. */
+    const atomic_bool *is_cancelled;
     bool past_limit;
     char *next, *end;
     struct qd_block *blocks;
@@ -47,4 +50,11 @@ void qd_arena_explain(const qd_arena *arena, qd_error *error);
 static inline qd_code qd_no_room(const qd_arena *arena, qd_error *error) {
     qd_arena_explain(arena, error);
     return arena->past_limit ? QD_TOO_LARGE : QD_RESOURCE_EXHAUSTED;
+}
+
+/* For a long loop that allocates nothing: an error once the work is cancelled. */
+static inline qd_code qd_arena_proceed(const qd_arena *arena, qd_error *error) {
+    if (arena->is_cancelled && *arena->is_cancelled)
+        return qd_fail(error, QD_CANCELED, "the request was cancelled");
+    return QD_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "runtime/memory.h"
 #include "runtime/workers.h"
+#include "server/log.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -14,10 +15,12 @@
 #define MIB ((int64_t)1 << 20)
 
 typedef enum {
-    ADDRESSES,
+    LIST,
     TEXT,
     NUMBER,
-    SIZE
+    SIZE,
+    SWITCH,
+    CHOICE
 } setting_kind;
 
 typedef struct {
@@ -34,10 +37,26 @@ typedef struct {
 
 // clang-format off
 static const setting settings[] = {
-    {"listen", "ADDRESS", "127.0.0.1:7420", ADDRESSES, AT(listen), 0, 0,
+    {"listen", "ADDRESS", "127.0.0.1:7420", LIST, AT(listen), 0, 0,
      "HOST:PORT or unix:PATH; may be repeated"},
     {"data-dir", "DIR", NULL, TEXT, AT(data_dir), 0, 0,
      "where models are stored (~/.local/share/quantd)"},
+    {"tokens-file", "FILE", NULL, TEXT, AT(tokens_file), 0, 0,
+     "bearer tokens, as lines of `read|write TOKEN [NAME]`"},
+    {"create-tokens", "", NULL, SWITCH, AT(create_tokens), 0, 0,
+     "write the tokens file if it does not exist"},
+    {"allow-anonymous", "", NULL, SWITCH, AT(allow_anonymous), 0, 0,
+     "serve other machines without tokens"},
+    {"allow-host", "NAME", NULL, LIST, AT(allowed_hosts), 0, 0,
+     "without tokens, a Host to accept beside localhost; may be repeated"},
+    {"tls-certificate", "FILE", NULL, TEXT, AT(tls_certificate), 0, 0,
+     "serve TCP addresses over TLS, with this PEM chain"},
+    {"tls-key", "FILE", NULL, TEXT, AT(tls_key), 0, 0,
+     "the certificate's PEM key"},
+    {"log-level", QD_LOG_LEVELS, "info", CHOICE, AT(log_level), 0, 0,
+     "debug logs every request"},
+    {"log-format", QD_LOG_FORMATS, "text", CHOICE, AT(log_format), 0, 0,
+     "key=value pairs, or one object a line"},
     {"workers", "N", NULL, NUMBER, AT(workers), 1, 1024,
      "threads for large jobs (one for each processor)"},
     {"isa", "NAME", NULL, TEXT, AT(isa), 0, 0,
@@ -54,8 +73,10 @@ static const setting settings[] = {
      "open connections"},
     {"max-jobs", "N", "2048", NUMBER, AT(limits.max_jobs), 1, 1 << 20,
      "requests that wait for a worker or run on one"},
-    {"idle-timeout", "SECONDS", "120", NUMBER, AT(limits.idle_timeout_seconds), 1, 86400,
+    {"idle-timeout", "SECONDS", "75", NUMBER, AT(limits.idle_timeout_seconds), 1, 86400,
      "close a connection that is silent this long"},
+    {"min-rate", "SIZE", "16K", SIZE, AT(limits.min_bytes_per_second), 1, MIB << 24,
+     "close a connection that sends or reads less than this a second"},
     {"shutdown-timeout", "SECONDS", "25", NUMBER, AT(shutdown_timeout_seconds), 0, 86400,
      "time for requests to finish after SIGTERM"},
 };
@@ -93,23 +114,52 @@ static qd_code parse_number(const setting *option, const char *text, int64_t *nu
     return QD_OK;
 }
 
-static qd_code add_addresses(qd_addresses *addresses, char *list, qd_error *error) {
-    for (char *rest, *address = strtok_r(list, ",", &rest); address; address = strtok_r(NULL, ",", &rest)) {
-        if (addresses->count == QD_MAX_LISTENERS)
-            return qd_invalid(error, "listen has more than %d addresses", QD_MAX_LISTENERS);
-        addresses->items[addresses->count++] = address + strspn(address, " ");
-    }
-    return addresses->count ? QD_OK : qd_invalid(error, "listen names no address");
+static qd_code parse_switch(const setting *option, const char *text, bool *on, qd_error *error) {
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+    for (size_t index = 0; index < QD_COUNT(words); index++)
+        if (strcasecmp(text, words[index]) == 0) {
+            *on = index % 2;
+            return QD_OK;
+        }
+    return qd_invalid(error, "%s is \"%.64s\"; it must be true or false", option->name, text);
 }
 
+/* The choices are the placeholder, "text|json". */
+static qd_code parse_choice(const setting *option, const char *text, int *choice, qd_error *error) {
+    const char *word = option->placeholder;
+    for (*choice = 0; *word; ++*choice) {
+        const size_t length = strcspn(word, "|");
+        if (strlen(text) == length && strncasecmp(text, word, length) == 0)
+            return QD_OK;
+        word += length + (word[length] == '|');
+    }
+    return qd_invalid(error, "%s is \"%.64s\"; it must be one of %s", option->name, text,
+                      option->placeholder);
+}
+
+static qd_code add_items(const setting *option, char *text, qd_list *list, qd_error *error) {
+    for (char *rest, *item = strtok_r(text, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
+        if (list->count == QD_MAX_LISTED)
+            return qd_invalid(error, "%s is given more than %d times", option->name, QD_MAX_LISTED);
+        list->items[list->count++] = item + strspn(item, " ");
+    }
+    return list->count ? QD_OK
+                       : qd_invalid(error, "%s lists nothing; give %s", option->name, option->placeholder);
+}
+
+/* A flag may stand alone, with a `value` of NULL. */
 static qd_code apply(source *from, const setting *option, const char *value) {
     void *field = (char *)from->config + option->offset;
     const bool again = from->given[option - settings];
     from->given[option - settings] = true;
-    if (!*value)
-        return qd_invalid(from->error, "%s is empty; give %s", option->name, option->placeholder);
-    if (again && option->kind != ADDRESSES)
+    if (again && option->kind != LIST)
         return qd_invalid(from->error, "%s is given twice; keep one", option->name);
+    if (option->kind == SWITCH)
+        return parse_switch(option, value ? value : "true", field, from->error);
+    if (!value || !*value)
+        return qd_invalid(from->error, "%s has no value; give %s", option->name, option->placeholder);
+    if (option->kind == CHOICE)
+        return parse_choice(option, value, field, from->error);
     if (option->kind == NUMBER || option->kind == SIZE)
         return parse_number(option, value, field, from->error);
     char *copy = qd_strdup(from->arena, value);
@@ -120,8 +170,8 @@ static qd_code apply(source *from, const setting *option, const char *value) {
         return QD_OK;
     }
     if (!again)
-        *(qd_addresses *)field = (qd_addresses){0};
-    return add_addresses(field, copy, from->error);
+        *(qd_list *)field = (qd_list){0};
+    return add_items(option, copy, field, from->error);
 }
 
 /* "data_dir" is "data-dir" too. */
@@ -224,7 +274,8 @@ static qd_code next_flag(const source *from, int count, char *const *arguments, 
         return qd_invalid(from->error, "\"%.64s\" is no flag; `quantd serve --help` lists them", flag);
     const char *equals = strchrnul(flag, '=');
     *name = qd_strndup(from->arena, flag + 2, (size_t)(equals - flag - 2));
-    *value = *equals ? equals + 1 : *index < count ? arguments[(*index)++] : "";
+    const bool value_follows = *index < count && strncmp(arguments[*index], "--", 2) != 0;
+    *value = *equals ? equals + 1 : value_follows ? arguments[(*index)++] : NULL;
     return *name ? QD_OK : qd_no_room(from->arena, from->error);
 }
 
@@ -239,15 +290,27 @@ static qd_code default_data_dir(qd_config *config, qd_arena *arena, qd_error *er
     return config->data_dir ? QD_OK : qd_no_room(arena, error);
 }
 
+static qd_code check_together(const qd_config *config, qd_error *error) {
+    if (!config->tls_certificate != !config->tls_key)
+        return qd_invalid(error, "tls-certificate and tls-key go together; give both or neither");
+    if (config->create_tokens && !config->tokens_file)
+        return qd_invalid(error, "create-tokens needs tokens-file, to say where");
+    if (config->allow_anonymous && config->tokens_file)
+        return qd_invalid(error, "allow-anonymous and tokens-file contradict each other; keep one");
+    return QD_OK;
+}
+
 qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_arena *arena,
                        qd_error *error) {
     source flags = {.config = config, .arena = arena, .error = error};
     QD_TRY(set_defaults(flags));
+    config->argument_count = count;
+    config->arguments = arguments;
     const char *name, *value, *path = getenv("QUANTD_CONFIG");
     for (int index = 0; index < count;) {
         QD_TRY(next_flag(&flags, count, arguments, &index, &name, &value));
         if (strcmp(name, "config") == 0)
-            path = value;
+            path = value ? value : "";
     }
     if (path)
         QD_TRY(read_file(flags, path));
@@ -257,12 +320,13 @@ qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_
         if (strcmp(name, "config") != 0)
             QD_TRY(apply_named(&flags, name, value));
     }
+    QD_TRY(check_together(config, error));
     return config->data_dir ? QD_OK : default_data_dir(config, arena, error);
 }
 
 void qd_config_describe(FILE *output) {
     enum {
-        WIDTH = 26
+        WIDTH = 34
     };
     fprintf(output, "  --%-*s %s\n", WIDTH, "config FILE",
             "read settings from a file of `name = value` lines");

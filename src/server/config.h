@@ -8,24 +8,31 @@
 #include <stdio.h>
 
 enum {
-    QD_MAX_LISTENERS = 16
+    QD_MAX_LISTED = 16
 };
 
 typedef struct {
-    const char *items[QD_MAX_LISTENERS];
+    const char *items[QD_MAX_LISTED];
     size_t count;
-} qd_addresses;
+} qd_list;
 
 typedef struct {
-    qd_addresses listen;
+    qd_list listen;
     const char *data_dir;
-    const char *isa; /* NULL: the best there is */
+    const char *isa;                                     /* NULL: the best there is */
+    const char *tokens_file, *tls_certificate, *tls_key; /* or NULL */
+    bool create_tokens, allow_anonymous;
+    qd_list allowed_hosts;
+    int log_level, log_format; /* a qd_log_level and a qd_log_format */
     int64_t workers;
     int64_t shutdown_timeout_seconds;
     Quantd__V1__Limits limits;
+    /* What it was loaded from, for loading it again. */
+    int argument_count;
+    char *const *arguments;
 } qd_config;
 
-/* `arguments` are those after `serve`. Strings point into the arena. */
+/* `arguments` are those after `serve`, and must outlive it. Strings point into the arena. */
 qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_arena *arena,
                        qd_error *error);
 

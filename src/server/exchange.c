@@ -1,8 +1,8 @@
 #include "server/exchange.h"
 
-#include "runtime/log.h"
 #include "runtime/memory.h"
 #include "server/pages.h"
+#include "server/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,6 +11,7 @@ enum {
     PART_BYTES = 1024 * 1024 - 4096, /* of a tensor file, handed to a worker at a time; fits a 1 MiB block */
     SMALL_BODY = 256 * 1024,
     TINY_BODY = 16 * 1024, /* costs the loop less to run than to hand over */
+    HANG_UP_CHECK_MS = 100,
 };
 
 typedef enum {
@@ -19,132 +20,230 @@ typedef enum {
     RUN
 } job_kind;
 
-/* While `has_job`, a worker owns `call`, `working` and `code`; the loop owns everything otherwise. */
-typedef struct {
+/* While `has_job`, a worker owns `call`, `working`, `job_code` and `queued_ns`; the loop owns the rest. */
+struct qd_exchange {
     qd_task task;
     qd_http *http;
-    struct MHD_Connection *connection; /* NULL once the client has gone */
+    struct MHD_Connection *handle; /* this and `connection` are NULL once the request has ended */
+    qd_connection *connection;
     const qd_page *page;
     qd_arena arena;             /* of the two buffers */
     qd_buffer filling, working; /* the loop fills one while a worker feeds the other to the call */
-    int64_t received, body_limit;
-    bool streams, has_job, was_admitted, is_suspended, has_run, is_refused_early;
+    int64_t body_limit;
+    bool streams, has_job, was_admitted, is_suspended, has_run, is_answered, is_refused_early;
     job_kind job;
-    qd_code code;
+    qd_code job_code;
+    uint64_t queued_ns;
+    uint64_t deadline, next_hang_up_check; /* on the loop's clock; no deadline is 0 */
+    atomic_bool is_cancelled;
+    qd_code code; /* the first failure; `error` describes it */
+    qd_error error;
+    qd_record record;
     qd_call call;
-} exchange;
+};
 
-static void destroy(exchange *self) {
+static uint64_t now_of(const qd_exchange *self) {
+    return uv_now(self->http->loop);
+}
+
+static void destroy(qd_exchange *self) {
     qd_call_close(&self->call);
     qd_arena_close(&self->arena);
     self->http->exchanges--;
     free(self);
 }
 
-static void suspend(exchange *self) {
-    self->is_suspended = true;
-    MHD_suspend_connection(self->connection);
-}
-
-static void after_job(qd_task *task) {
-    exchange *self = (exchange *)task;
-    self->has_job = false;
-    self->http->jobs--;
-    if (!self->connection) {
-        destroy(self);
-    } else if (self->is_suspended) {
-        self->is_suspended = false;
-        MHD_resume_connection(self->connection);
+/* Takes over how a step of the call ended, unless the request has failed already. */
+static void note(qd_exchange *self, qd_code code) {
+    if (code != QD_OK && self->code == QD_OK) {
+        self->code = code;
+        self->error = self->call.context.error;
     }
 }
 
-static void do_job(qd_task *task) {
-    exchange *self = (exchange *)task;
+static void suspend(qd_exchange *self) {
+    self->is_suspended = true;
+    qd_turn_pause(self->connection, now_of(self));
+    MHD_suspend_connection(self->handle);
+}
+
+static void resume(qd_exchange *self) {
+    if (!self->is_suspended)
+        return;
+    self->is_suspended = false;
+    self->connection->turn_began = now_of(self);
+    MHD_resume_connection(self->handle);
+}
+
+static void after_job(qd_task *task) {
+    qd_exchange *self = (qd_exchange *)task;
+    self->has_job = false;
+    self->http->jobs--;
+    self->record.outcome.queued_seconds += (double)self->queued_ns * 1e-9;
+    note(self, self->job_code);
+    if (self->handle)
+        resume(self);
+    else
+        destroy(self);
+}
+
+static qd_code work(qd_exchange *self) {
     qd_call *call = &self->call;
+    QD_TRY(qd_arena_proceed(&call->context.arena, &call->context.error));
     if (self->job == FEED)
-        self->code = qd_call_feed(call, self->working.data, self->working.size);
+        return qd_call_feed(call, self->working.data, self->working.size);
     if (self->job == READ_AND_RUN)
-        self->code = qd_call_read(call, self->filling.data, self->filling.size);
-    if (self->job != FEED && self->code == QD_OK)
-        self->code = qd_call_run(call);
+        QD_TRY(qd_call_read(call, self->filling.data, self->filling.size));
+    return qd_call_run(call);
+}
+
+static void do_job(qd_task *task) {
+    qd_exchange *self = (qd_exchange *)task;
+    self->queued_ns = uv_hrtime() - self->queued_ns;
+    self->job_code = work(self);
     task->run = after_job;
     qd_http_hand_back(self->http, task);
 }
 
-static void submit(exchange *self, job_kind job) {
-    qd_http *http = self->http;
-    if (!self->was_admitted && http->jobs >= http->service->limits->max_jobs) {
-        self->code = qd_fail(&self->call.context.error, QD_RESOURCE_EXHAUSTED,
-                             "%" PRId64 " requests are waiting for a worker; try again shortly", http->jobs);
+static qd_code check_queue(qd_exchange *self) {
+    if (self->was_admitted || self->http->jobs < self->http->service->limits->max_jobs)
+        return QD_OK;
+    return qd_fail(&self->error, QD_RESOURCE_EXHAUSTED,
+                   "%" PRId64 " requests are waiting for a worker; try again shortly", self->http->jobs);
+}
+
+static void submit(qd_exchange *self, job_kind job) {
+    self->code = check_queue(self);
+    if (self->code != QD_OK)
         return;
-    }
-    const bool is_small =
-        self->call.operation->is_small && self->received <= SMALL_BODY && !self->call.envelope.is_gzipped;
-    http->jobs++;
+    const bool is_small = self->call.operation->is_small && self->record.outcome.received <= SMALL_BODY &&
+                          !self->call.envelope.is_gzipped;
+    self->http->jobs++;
     self->has_job = self->was_admitted = true;
     self->job = job;
     self->task.run = do_job;
-    qd_workers_submit(http->workers, &self->task, is_small);
+    self->queued_ns = uv_hrtime();
+    self->next_hang_up_check = now_of(self) + HANG_UP_CHECK_MS;
+    qd_connections_watch_jobs(self->http);
+    qd_workers_submit(self->http->workers, &self->task, is_small);
 }
 
-static qd_code check_size(exchange *self, int64_t size) {
+void qd_exchange_cancel(qd_exchange *self, qd_code reason) {
+    self->is_cancelled = true;
+    if (self->code == QD_OK && !self->is_answered)
+        self->code =
+            qd_fail(&self->error, reason, "%s",
+                    reason == QD_DEADLINE_EXCEEDED ? "the time that Connect-Timeout-Ms allows has passed"
+                    : reason == QD_CANCELED        ? "the client hung up"
+                                                   : "the daemon is shutting down");
+    resume(self);
+}
+
+void qd_exchange_watch(qd_exchange *self, uint64_t now) {
+    if (self->is_answered || self->code != QD_OK)
+        return;
+    if (self->deadline && now >= self->deadline) {
+        qd_exchange_cancel(self, QD_DEADLINE_EXCEEDED);
+    } else if (self->is_suspended && now >= self->next_hang_up_check) {
+        self->next_hang_up_check = now + HANG_UP_CHECK_MS;
+        if (qd_connection_has_hung_up(self->connection))
+            qd_exchange_cancel(self, QD_CANCELED);
+    }
+}
+
+static qd_code check_size(qd_exchange *self, int64_t size) {
     if (size <= self->body_limit)
         return QD_OK;
-    return qd_fail(&self->call.context.error, QD_TOO_LARGE,
-                   "the body has more than the limit of %" PRId64 " bytes%s", self->body_limit,
+    return qd_fail(&self->error, QD_TOO_LARGE, "the body has more than the limit of %" PRId64 " bytes%s",
+                   self->body_limit,
                    self->streams ? "" : " for a message; send large tensors as a tensor file");
 }
 
-/* Everything that can be refused without the body is refused here, and the body's memory is set aside. */
-static qd_code open_call(exchange *self, const qd_head *head) {
-    qd_error *error = &self->call.context.error;
-    const qd_operation *operation;
-    QD_TRY(qd_request_route(head, &operation, error));
-    if (self->http->is_draining)
-        return qd_fail(error, QD_UNAVAILABLE, "the daemon is shutting down");
-    QD_TRY(qd_request_open(&self->call, self->http->service, operation, head));
+static qd_code set_room_aside(qd_exchange *self) {
+    const int64_t size = self->call.envelope.body_size;
     self->streams = qd_call_streams(&self->call);
     self->body_limit = qd_call_body_limit(&self->call);
-    const int64_t size = self->call.envelope.body_size;
     QD_TRY(check_size(self, size));
+    if (size < 0 || size > TINY_BODY)
+        QD_TRY(check_queue(self));
     const bool comes_in_parts = self->streams && (size < 0 || size > PART_BYTES);
     if (!qd_buffer_room(&self->filling, comes_in_parts ? PART_BYTES : (size_t)QD_MAX(size, 0)) ||
         (comes_in_parts && !qd_buffer_room(&self->working, PART_BYTES)))
-        return qd_no_room(&self->arena, error);
+        return qd_no_room(&self->arena, &self->error);
     return QD_OK;
 }
 
-static enum MHD_Result respond(exchange *self) {
-    const qd_response reply = self->code != QD_OK ? qd_response_of_error(&self->call.context.error)
-                              : self->page        ? qd_page_response(self->page, self->http)
-                                                  : qd_response_of_call(self->connection, &self->call);
-    if (self->code == QD_INTERNAL)
-        qd_log("internal error: %s", self->call.context.error.message);
+/* Everything that can be refused without the body is refused here. */
+static qd_code admit(qd_exchange *self, const qd_head *head) {
+    const qd_http *http = self->http;
+    qd_error *error = &self->error;
+    const qd_operation **operation = &self->record.outcome.operation;
+    const char *user;
+    self->page = qd_page_find(head);
+    if (self->page)
+        return qd_access_admit(http->access, self->handle, qd_page_permission(self->page), &user, error);
+    QD_TRY(qd_request_route(head, operation, error));
+    const qd_code code = qd_access_admit(http->access, self->handle,
+                                         (*operation)->writes ? QD_WRITER : QD_READER, &user, error);
+    if (user)
+        memcpy(self->record.user, user, strnlen(user, sizeof self->record.user - 1));
+    QD_TRY(code);
+    if (http->is_draining)
+        return qd_fail(error, QD_UNAVAILABLE, "the daemon is shutting down");
+    if (self->connection->is_surplus)
+        return qd_fail(error, QD_RESOURCE_EXHAUSTED,
+                       "the daemon has its limit of %" PRId64 " connections; try again shortly",
+                       http->service->limits->max_connections);
+    QD_TRY(qd_request_deadline(head, now_of(self), &self->deadline, error));
+    note(self, qd_request_open(&self->call, http->service, *operation, head));
+    QD_TRY(self->code);
+    self->call.context.arena.is_cancelled = &self->is_cancelled;
+    self->call.author = user ? self->record.user : NULL;
+    return set_room_aside(self);
+}
+
+static enum MHD_Result respond(qd_exchange *self) {
+    qd_response reply = {0};
+    if (self->code == QD_OK)
+        self->code = self->page ? qd_page_response(self->page, self->http, &reply, &self->error)
+                                : qd_response_of_call(self->handle, &self->call, &reply, &self->error);
+    if (self->code != QD_OK)
+        reply = qd_response_of_error(&self->error);
+    qd_response_header(&reply, "X-Request-Id", self->record.id);
+    if (self->http->is_draining || self->connection->is_surplus)
+        qd_response_header(&reply, MHD_HTTP_HEADER_CONNECTION, "close");
     if (!reply.response)
         return MHD_NO;
-    const enum MHD_Result result = MHD_queue_response(self->connection, reply.status, reply.response);
+    self->is_answered = true;
+    self->record.outcome.sent = (int64_t)reply.size;
+    qd_turn_begin(self->connection, now_of(self), (int64_t)reply.size,
+                  self->arena.held + (self->has_job ? 0 : self->call.context.arena.held));
+    const enum MHD_Result result = MHD_queue_response(self->handle, reply.status, reply.response);
     MHD_destroy_response(reply.response);
     return result;
 }
 
 static enum MHD_Result begin(qd_http *http, const qd_head *head, void **state) {
-    exchange *self = *state = calloc(1, sizeof *self);
+    qd_connection *connection = qd_connection_of(head->connection);
+    qd_exchange *self = *state = connection ? calloc(1, sizeof *self) : NULL;
     if (!self)
         return MHD_NO;
     http->exchanges++;
+    connection->exchange = self;
     self->http = http;
-    self->connection = head->connection;
+    self->handle = head->connection;
+    self->connection = connection;
     self->arena = qd_memory_arena(http->service->memory);
     self->filling.arena = self->working.arena = &self->arena;
-    self->page = qd_page_find(head);
-    if (!self->page)
-        self->code = open_call(self, head);
+    qd_record_begin(&self->record, http, head);
+    self->code = admit(self, head);
+    qd_turn_begin(connection, now_of(self), 0, self->arena.held);
     /* An answer now closes the connection, which is worth it only to be spared a body. */
     self->is_refused_early = self->code != QD_OK && qd_body_size(head->connection) != 0;
     return self->is_refused_early ? respond(self) : MHD_YES;
 }
 
-static void feed_part(exchange *self) {
+static void feed_part(qd_exchange *self) {
     const qd_buffer full = self->filling;
     self->filling = self->working;
     self->filling.size = 0;
@@ -153,53 +252,54 @@ static void feed_part(exchange *self) {
 }
 
 /* Takes what it can of the upload. libmicrohttpd offers the rest again when the connection is resumed. */
-static void receive(exchange *self, const char *upload, size_t *size) {
+static void receive(qd_exchange *self, const char *upload, size_t *size) {
+    int64_t *received = &self->record.outcome.received;
+    if (self->code == QD_OK)
+        self->code = check_size(self, *received + (int64_t)*size);
     while (*size) {
-        const bool is_full = self->streams && self->filling.size == PART_BYTES;
-        const bool is_past_limit = self->received + (int64_t)*size > self->body_limit;
-        if (self->has_job && (is_full || is_past_limit)) {
-            suspend(self);
-            return;
-        }
-        if (!self->has_job && self->code == QD_OK)
-            self->code = check_size(self, self->received + (int64_t)*size);
-        if (!self->has_job && self->code != QD_OK) {
-            *size = 0; /* libmicrohttpd cannot answer before the body has ended */
-        } else if (is_full) {
-            feed_part(self);
-        } else {
-            const size_t step = self->streams ? QD_MIN(*size, PART_BYTES - self->filling.size) : *size;
+        size_t step = *size;
+        /* After a failure the rest is thrown away: libmicrohttpd cannot answer before the body has ended. */
+        if (self->code == QD_OK) {
+            step = self->streams ? QD_MIN(step, PART_BYTES - self->filling.size) : step;
+            if (step == 0 && self->has_job) {
+                suspend(self);
+                return;
+            }
+            if (step == 0)
+                feed_part(self);
             qd_buffer_add(&self->filling, upload, step);
             if (self->filling.failed)
-                self->code = qd_no_room(&self->arena, &self->call.context.error);
-            self->received += (int64_t)step;
-            upload += step;
-            *size -= step;
+                self->code = qd_no_room(&self->arena, &self->error);
         }
+        self->connection->turn_bytes = *received += (int64_t)step;
+        upload += step;
+        *size -= step;
     }
 }
 
-static void start_run(exchange *self) {
+static void start_run(qd_exchange *self) {
     qd_call *call = &self->call;
     self->has_run = true;
-    if (self->received > TINY_BODY || call->envelope.is_gzipped) {
+    if (self->record.outcome.received > TINY_BODY || call->envelope.is_gzipped) {
         submit(self, READ_AND_RUN);
         return;
     }
-    self->code = qd_call_read(call, self->filling.data, self->filling.size);
+    note(self, qd_call_read(call, self->filling.data, self->filling.size));
     if (self->code != QD_OK)
         return;
     if (qd_call_is_quick(call))
-        self->code = qd_call_run(call);
+        note(self, qd_call_run(call));
     else
         submit(self, RUN);
 }
 
-/* The body has ended. This is called again after each job. */
-static enum MHD_Result finish(exchange *self) {
-    if (!self->page && !self->has_job && !self->has_run && self->code == QD_OK)
+/* The body has ended. This is called again after each job. A failure is answered without waiting for one. */
+static enum MHD_Result finish(qd_exchange *self) {
+    if (!self->has_run)
+        qd_exchange_watch(self, now_of(self));
+    if (self->code == QD_OK && !self->page && !self->has_job && !self->has_run)
         start_run(self);
-    if (!self->has_job)
+    if (self->code != QD_OK || !self->has_job)
         return respond(self);
     suspend(self);
     return MHD_YES;
@@ -209,7 +309,7 @@ enum MHD_Result qd_exchange_step(void *http, struct MHD_Connection *connection, 
                                  const char *verb, const char *version, const char *upload,
                                  size_t *upload_size, void **state) {
     (void)version;
-    exchange *self = *state;
+    qd_exchange *self = *state;
     if (!self)
         return begin(http, &(qd_head){connection, strcmp(verb, "HEAD") == 0 ? "GET" : verb, path}, state);
     if (*upload_size == 0)
@@ -220,15 +320,25 @@ enum MHD_Result qd_exchange_step(void *http, struct MHD_Connection *connection, 
 
 void qd_exchange_end(void *http, struct MHD_Connection *connection, void **state,
                      enum MHD_RequestTerminationCode reason) {
-    (void)http;
-    exchange *self = *state;
+    (void)connection;
+    qd_exchange *self = *state;
     if (!self)
         return;
     *state = NULL;
-    if (self->is_refused_early && reason == MHD_REQUEST_TERMINATED_COMPLETED_OK)
-        qd_linger(&self->http->lingerers, self->http->loop,
-                  MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+    const bool is_delivered = reason == MHD_REQUEST_TERMINATED_COMPLETED_OK;
+    if (self->is_refused_early && is_delivered)
+        qd_linger(&self->http->lingerers, self->http->loop, self->connection->socket);
+    qd_outcome *outcome = &self->record.outcome;
+    outcome->code = self->code == QD_OK && !is_delivered ? QD_CANCELED : self->code;
+    outcome->tensors = outcome->code == QD_OK ? &self->call.flow.output : NULL;
+    if (!self->page)
+        qd_record_end(&self->record, http, self->code == QD_INTERNAL ? self->error.message : NULL);
+
+    qd_turn_begin(self->connection, now_of(self), 0, 0);
+    self->connection->exchange = NULL;
     self->connection = NULL;
+    self->handle = NULL;
+    self->is_cancelled = true;
     if (!self->has_job)
         destroy(self);
 }

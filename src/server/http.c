@@ -2,13 +2,17 @@
 
 #include "server/exchange.h"
 
+#include <gnutls/abstract.h>
+#include <stdlib.h>
+
 enum {
     /* Holds the head and then each part of a body. It is cleared for each request, so more is slower. */
     CONNECTION_MEMORY = 64 * 1024,
+    SURPLUS_CONNECTIONS = 256,
     RUNS_A_TURN = 16,
 };
 
-static void run(qd_http *http);
+static void run(qd_engine *engine);
 
 static void on_events(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
@@ -24,19 +28,19 @@ static void on_timeout(uv_timer_t *timer) {
 }
 
 /* A timer of 0 ms would keep libuv from polling, so work that is left goes to an idle handle. */
-static void run(qd_http *http) {
+static void run(qd_engine *engine) {
     MHD_UNSIGNED_LONG_LONG wait = 0;
     bool has_wait = true;
     for (int round = 0; round < RUNS_A_TURN && has_wait && wait == 0; round++) {
-        MHD_run(http->daemon);
-        has_wait = MHD_get_timeout(http->daemon, &wait) == MHD_YES;
+        MHD_run(engine->daemon);
+        has_wait = MHD_get_timeout(engine->daemon, &wait) == MHD_YES;
     }
     if (has_wait && wait == 0)
-        uv_idle_start(&http->busy, on_busy);
+        uv_idle_start(&engine->busy, on_busy);
     else
-        uv_idle_stop(&http->busy);
+        uv_idle_stop(&engine->busy);
     if (has_wait && wait > 0)
-        uv_timer_start(&http->timeout, on_timeout, wait, 0);
+        uv_timer_start(&engine->timeout, on_timeout, wait, 0);
 }
 
 static void take_back(qd_http *http) {
@@ -48,9 +52,9 @@ static void take_back(qd_http *http) {
         task->run(task);
 }
 
+/* A connection that a task resumes makes its daemon's descriptor readable, so the daemon runs next. */
 static void on_wake(uv_async_t *wake) {
     take_back(wake->data);
-    run(wake->data);
 }
 
 void qd_http_hand_back(qd_http *http, qd_task *task) {
@@ -66,44 +70,80 @@ static size_t leave_encoded(void *unused, struct MHD_Connection *connection, cha
     return strlen(text);
 }
 
-qd_code qd_http_start(qd_http *http, qd_error *error) {
+/* libmicrohttpd will not start TLS without a certificate or this. Each connection is given its own instead.
+ */
+static int no_certificate(gnutls_session_t session, const gnutls_datum_t *authorities, int authority_count,
+                          const gnutls_pk_algorithm_t *algorithms, int algorithm_count,
+                          gnutls_pcert_st **chain, unsigned *chain_length, gnutls_privkey_t *key) {
+    (void)session, (void)authorities, (void)authority_count, (void)algorithms, (void)algorithm_count;
+    *chain = NULL, *chain_length = 0, *key = NULL;
+    return -1;
+}
+
+static qd_code start_engine(qd_http *http, qd_engine *engine, bool with_tls, qd_error *error) {
     const Quantd__V1__Limits *limits = http->service->limits;
+    const unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET;
     // clang-format off
-    http->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, qd_exchange_step, http,
+    engine->daemon = MHD_start_daemon(
+        with_tls ? flags | MHD_USE_TLS : flags, 0, NULL, NULL, qd_exchange_step, http,
         MHD_OPTION_NOTIFY_COMPLETED, qd_exchange_end, http,
+        MHD_OPTION_NOTIFY_CONNECTION, qd_connection_notify, http,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_encoded, NULL,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)limits->max_connections,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(limits->max_connections + SURPLUS_CONNECTIONS),
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)limits->idle_timeout_seconds,
         MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
+        with_tls ? MHD_OPTION_HTTPS_CERT_CALLBACK : MHD_OPTION_END, no_certificate,
+        MHD_OPTION_HTTPS_PRIORITIES, "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2",
         MHD_OPTION_END);
     // clang-format on
-    if (!http->daemon)
-        return qd_fail(error, QD_UNAVAILABLE, "cannot start libmicrohttpd");
-    uv_mutex_init(&http->lock);
-    uv_poll_init(http->loop, &http->events,
-                 MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
-    uv_idle_init(http->loop, &http->busy);
-    uv_timer_init(http->loop, &http->timeout);
-    uv_async_init(http->loop, &http->wake, on_wake);
-    http->events.data = http->busy.data = http->timeout.data = http->wake.data = http;
-    uv_poll_start(&http->events, UV_READABLE, on_events);
+    if (!engine->daemon)
+        return qd_fail(error, QD_UNAVAILABLE, "cannot start libmicrohttpd%s", with_tls ? " with TLS" : "");
+    uv_poll_init(http->loop, &engine->events,
+                 MHD_get_daemon_info(engine->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    uv_idle_init(http->loop, &engine->busy);
+    uv_timer_init(http->loop, &engine->timeout);
+    engine->events.data = engine->busy.data = engine->timeout.data = engine;
+    uv_poll_start(&engine->events, UV_READABLE, on_events);
     return QD_OK;
 }
 
+qd_code qd_http_start(qd_http *http, qd_error *error) {
+    uv_mutex_init(&http->lock);
+    http->metrics = qd_metrics_new();
+    if (!http->metrics || uv_async_init(http->loop, &http->wake, on_wake) != 0 ||
+        uv_random(NULL, NULL, &http->last_request_id, sizeof http->last_request_id, 0, NULL) != 0)
+        return qd_fail(error, QD_UNAVAILABLE, "cannot start: out of memory or descriptors");
+    http->wake.data = http;
+    qd_connections_start(http);
+    QD_TRY(start_engine(http, &http->plain, false, error));
+    return http->access->certificate ? start_engine(http, &http->secure, true, error) : QD_OK;
+}
+
 void qd_http_adopt(qd_http *http, int socket, const struct sockaddr *peer, socklen_t size) {
-    MHD_add_connection(http->daemon, socket, peer, size);
-    uv_idle_start(&http->busy, on_busy);
+    qd_engine *engine = http->secure.daemon && peer->sa_family != AF_UNIX ? &http->secure : &http->plain;
+    MHD_add_connection(engine->daemon, socket, peer, size);
+    uv_idle_start(&engine->busy, on_busy);
+}
+
+void qd_http_cancel(qd_http *http) {
+    for (qd_connection *connection = http->connections.first; connection; connection = connection->next)
+        if (connection->exchange)
+            qd_exchange_cancel(connection->exchange, QD_UNAVAILABLE);
+}
+
+static void stop_engine(qd_engine *engine) {
+    if (!engine->daemon)
+        return;
+    uv_poll_stop(&engine->events);
+    MHD_stop_daemon(engine->daemon);
 }
 
 void qd_http_stop(qd_http *http) {
     take_back(http); /* resumes every connection, as libmicrohttpd requires */
-    uv_close((uv_handle_t *)&http->events, NULL);
-    uv_close((uv_handle_t *)&http->busy, NULL);
-    uv_close((uv_handle_t *)&http->timeout, NULL);
-    uv_close((uv_handle_t *)&http->wake, NULL);
-    MHD_stop_daemon(http->daemon);
+    stop_engine(&http->plain);
+    stop_engine(&http->secure);
     qd_lingerers_close(&http->lingerers);
+    free(http->metrics);
     uv_mutex_destroy(&http->lock);
 }

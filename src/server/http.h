@@ -2,33 +2,44 @@
 #pragma once
 
 #include "runtime/workers.h"
+#include "server/connection.h"
 #include "server/linger.h"
-#include "service/operation.h"
+#include "server/metrics.h"
 
-#include <microhttpd.h>
+/* One libmicrohttpd daemon, and the handles that tell when it has work. */
+typedef struct {
+    struct MHD_Daemon *daemon;
+    uv_poll_t events;
+    uv_idle_t busy;
+    uv_timer_t timeout;
+} qd_engine;
 
 typedef struct qd_http {
     const qd_service *service;
     qd_workers *workers;
     uv_loop_t *loop;
+    qd_access *access; /* held by the caller, who may replace it */
     bool is_draining;  /* new operations are refused */
     int64_t exchanges; /* requests that are not yet answered in full */
     int64_t jobs;      /* those of them that wait for a worker or run on one */
+    uint64_t last_request_id;
+    qd_connections connections;
     qd_lingerers lingerers;
+    qd_metrics *metrics;
     /* The rest is private. */
-    struct MHD_Daemon *daemon;
-    uv_poll_t events;
-    uv_idle_t busy;
-    uv_timer_t timeout;
+    qd_engine plain, secure; /* TLS is for TCP, and libmicrohttpd has it on or off for a whole daemon */
     uv_async_t wake;
     uv_mutex_t lock;
     qd_task_queue handed_back;
 } qd_http;
 
-/* Start with the first three fields set and the rest zero. */
+/* Start with the first four fields set and the rest zero. Stop it even if this fails. */
 qd_code qd_http_start(qd_http *http, qd_error *error);
 
-/* Closes all connections. The workers must have stopped; run the loop afterwards, to close the handles. */
+/* Tells every job to stop. */
+void qd_http_cancel(qd_http *http);
+
+/* Closes all connections. The workers must have stopped; the caller then closes the loop's handles. */
 void qd_http_stop(qd_http *http);
 
 /* Takes over an accepted socket. */

@@ -1,16 +1,30 @@
-/* Listening sockets, on TCP or a Unix path. */
+/* The listening sockets: those that systemd passes, or else the addresses of the settings. */
 #pragma once
 
-#include "base/fail.h"
+#include "server/config.h"
 
 #include <uv.h>
 
 typedef struct {
-    int socket;
-    const char *path; /* of a Unix socket, which closing removes; else NULL */
+    char name[128];
+    struct sockaddr_storage address;
+    socklen_t address_size;
+    int socket; /* -1 until it is bound */
     uv_poll_t poll;
 } qd_listener;
 
-/* `address` is HOST:PORT, [IPV6]:PORT or unix:PATH, and must outlive the listener. */
-qd_code qd_listener_open(qd_listener *listener, const char *address, qd_error *error);
-void qd_listener_close(qd_listener *listener);
+typedef struct {
+    qd_listener items[QD_MAX_LISTED];
+    size_t count;
+    bool are_inherited; /* from systemd, which keeps them open between runs */
+} qd_listeners;
+
+/* Finds the addresses without binding any. */
+qd_code qd_listeners_find(qd_listeners *listeners, const qd_config *config, qd_error *error);
+
+/* The name of an address that other machines can reach, or NULL. */
+const char *qd_listeners_exposed(const qd_listeners *listeners);
+
+/* Close them even if this fails. */
+qd_code qd_listeners_bind(qd_listeners *listeners, qd_error *error);
+void qd_listeners_close(qd_listeners *listeners);

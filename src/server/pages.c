@@ -5,6 +5,7 @@
 struct qd_page {
     const char *path;
     const char *content_type;
+    qd_permission permission;
     qd_code (*write)(const qd_http *http, qd_buffer *text, qd_error *error);
 };
 
@@ -25,10 +26,16 @@ static qd_code write_openapi(const qd_http *http, qd_buffer *text, qd_error *err
     return qd_openapi_write(text, error);
 }
 
+static qd_code write_metrics(const qd_http *http, qd_buffer *text, qd_error *error) {
+    qd_metrics_write(http, text);
+    return qd_buffer_finish(text, error);
+}
+
 static const qd_page pages[] = {
-    {"/healthz", "text/plain", write_health},
-    {"/readyz", "text/plain", write_readiness},
-    {"/openapi.json", "application/json", write_openapi},
+    {"/healthz", "text/plain", QD_ANYBODY, write_health},
+    {"/readyz", "text/plain", QD_ANYBODY, write_readiness},
+    {"/metrics", "text/plain; version=0.0.4", QD_READER, write_metrics},
+    {"/openapi.json", "application/json", QD_READER, write_openapi},
 };
 
 const qd_page *qd_page_find(const qd_head *head) {
@@ -38,13 +45,16 @@ const qd_page *qd_page_find(const qd_head *head) {
     return NULL;
 }
 
-qd_response qd_page_response(const qd_page *page, const qd_http *http) {
+qd_permission qd_page_permission(const qd_page *page) {
+    return page->permission;
+}
+
+qd_code qd_page_response(const qd_page *page, const qd_http *http, qd_response *reply, qd_error *error) {
     qd_arena arena = {0};
     qd_buffer text = {.arena = &arena};
-    qd_error error;
-    const qd_response reply = page->write(http, &text, &error) == QD_OK
-                                  ? qd_response_of_text(page->content_type, &text)
-                                  : qd_response_of_error(&error);
+    const qd_code code = page->write(http, &text, error);
+    if (code == QD_OK)
+        *reply = qd_response_of_text(page->content_type, &text);
     qd_arena_close(&arena);
-    return reply;
+    return code;
 }

@@ -104,6 +104,18 @@ static qd_code set_precondition(qd_call *call, struct MHD_Connection *connection
     return set_encoded(call, "if_version", strlen("if_version"), tag + is_quoted, digits);
 }
 
+qd_code qd_request_deadline(const qd_head *head, uint64_t now, uint64_t *deadline, qd_error *error) {
+    const char *timeout = qd_header(head->connection, "Connect-Timeout-Ms");
+    if (!timeout)
+        return QD_OK;
+    const size_t digits = strspn(timeout, "0123456789");
+    if (digits == 0 || digits > 10 || timeout[digits])
+        return qd_invalid(error, "Connect-Timeout-Ms is \"%.64s\"; it must be a number of at most 10 digits",
+                          timeout);
+    *deadline = now + strtoull(timeout, NULL, 10);
+    return QD_OK;
+}
+
 qd_code qd_request_open(qd_call *call, const qd_service *service, const qd_operation *operation,
                         const qd_head *head) {
     struct MHD_Connection *connection = head->connection;

@@ -21,6 +21,9 @@ int64_t qd_body_size(struct MHD_Connection *connection);
 /* The operation that a request asks for. */
 qd_code qd_request_route(const qd_head *head, const qd_operation **operation, qd_error *error);
 
+/* Sets `*deadline` from Connect-Timeout-Ms, if there is one. Times are in milliseconds. */
+qd_code qd_request_deadline(const qd_head *head, uint64_t now, uint64_t *deadline, qd_error *error);
+
 /* `call` starts out all zeros. Close it even if this fails. */
 qd_code qd_request_open(qd_call *call, const qd_service *service, const qd_operation *operation,
                         const qd_head *head);

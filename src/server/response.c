@@ -1,6 +1,6 @@
 #include "server/response.h"
 
-#include "runtime/log.h"
+#include "server/log.h"
 #include "server/request.h"
 #include "service/reply.h"
 
@@ -12,8 +12,7 @@ enum {
     SPOOL_BLOCK = 256 * 1024
 };
 
-/* A response that cannot have all of its headers is dropped. */
-static void add_header(qd_response *reply, const char *name, const char *value) {
+void qd_response_header(qd_response *reply, const char *name, const char *value) {
     if (reply->response && (!value || MHD_add_response_header(reply->response, name, value) != MHD_YES)) {
         MHD_destroy_response(reply->response);
         reply->response = NULL;
@@ -24,7 +23,7 @@ qd_response qd_response_of_text(const char *content_type, const qd_buffer *text)
     qd_response reply = {.status = MHD_HTTP_OK, .size = text->size};
     if (!text->failed)
         reply.response = MHD_create_response_from_buffer(text->size, text->data, MHD_RESPMEM_MUST_COPY);
-    add_header(&reply, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+    qd_response_header(&reply, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
     return reply;
 }
 
@@ -39,8 +38,10 @@ qd_response qd_response_of_error(const qd_error *error) {
     qd_response reply = qd_response_of_text("application/json", &text);
     qd_arena_close(&arena);
     reply.status = (unsigned)qd_code_status(error->code);
-    if (error->code == QD_RESOURCE_EXHAUSTED)
-        add_header(&reply, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+    if (error->code == QD_RESOURCE_EXHAUSTED || error->code == QD_UNAVAILABLE)
+        qd_response_header(&reply, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+    if (error->code == QD_UNAUTHENTICATED)
+        qd_response_header(&reply, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     return reply;
 }
 
@@ -49,7 +50,7 @@ static ssize_t read_spooled(void *body, uint64_t position, char *bytes, size_t s
     qd_error error;
     if (qd_body_read(body, bytes, &size, &error) == QD_OK)
         return (ssize_t)size;
-    qd_log("%s", error.message);
+    qd_log(QD_ERROR, "a reply was cut short", {"cause", .text = error.message});
     return MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
@@ -85,14 +86,14 @@ static const char *number_text(double number, qd_arena *arena) {
 static void describe_lone_tensor(qd_response *reply, qd_call *call) {
     const qd_tensor *tensor = call->lone_tensor;
     qd_arena *arena = &call->context.arena;
-    add_header(reply, "Quantd-Dtype", qd_traits(tensor->dtype)->name);
-    add_header(reply, "Quantd-Shape", qd_shape_text(&tensor->shape).text);
+    qd_response_header(reply, "Quantd-Dtype", qd_traits(tensor->dtype)->name);
+    qd_response_header(reply, "Quantd-Shape", qd_shape_text(&tensor->shape).text);
     if (tensor->params)
-        add_header(reply, "Quantd-Clipped", qd_sprintf(arena, "%" PRId64, tensor->clipped));
+        qd_response_header(reply, "Quantd-Clipped", qd_sprintf(arena, "%" PRId64, tensor->clipped));
     if (tensor->is_measured)
-        add_header(reply, "Quantd-Sqnr-Db", number_text(tensor->sqnr_db, arena));
+        qd_response_header(reply, "Quantd-Sqnr-Db", number_text(tensor->sqnr_db, arena));
     if (*call->flow.output.model)
-        add_header(reply, "Quantd-Model", percent_encoded(call->flow.output.model, arena));
+        qd_response_header(reply, "Quantd-Model", percent_encoded(call->flow.output.model, arena));
 }
 
 /* A version's number is never used twice, so it alone tells documents of one model apart. */
@@ -103,19 +104,17 @@ static void add_tag(qd_response *reply, struct MHD_Connection *connection, const
     const char *known = qd_header(connection, MHD_HTTP_HEADER_IF_NONE_MATCH);
     if (known && !call->operation->writes && (strstr(known, tag) || strcmp(known, "*") == 0))
         reply->status = MHD_HTTP_NOT_MODIFIED;
-    add_header(reply, MHD_HTTP_HEADER_ETAG, tag);
-    add_header(reply, MHD_HTTP_HEADER_VARY, "Accept");
+    qd_response_header(reply, MHD_HTTP_HEADER_ETAG, tag);
+    qd_response_header(reply, MHD_HTTP_HEADER_VARY, "Accept");
 }
 
-qd_response qd_response_of_call(struct MHD_Connection *connection, qd_call *call) {
-    qd_response reply = {from_body(&call->body), MHD_HTTP_OK, call->body.size};
-    add_header(&reply, MHD_HTTP_HEADER_CONTENT_TYPE, call->content_type);
+qd_code qd_response_of_call(struct MHD_Connection *connection, qd_call *call, qd_response *reply,
+                            qd_error *error) {
+    *reply = (qd_response){from_body(&call->body), MHD_HTTP_OK, call->body.size};
+    qd_response_header(reply, MHD_HTTP_HEADER_CONTENT_TYPE, call->content_type);
     if (call->lone_tensor)
-        describe_lone_tensor(&reply, call);
+        describe_lone_tensor(reply, call);
     if (call->operation->tagged && !call->envelope.is_rpc)
-        add_tag(&reply, connection, call);
-    if (reply.response)
-        return reply;
-    qd_no_room(&call->context.arena, &call->context.error);
-    return qd_response_of_error(&call->context.error);
+        add_tag(reply, connection, call);
+    return reply->response ? QD_OK : qd_no_room(&call->context.arena, error);
 }

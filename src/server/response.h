@@ -11,8 +11,12 @@ typedef struct {
     size_t size;
 } qd_response;
 
+/* A response that cannot have all of its headers is dropped. So it is when `value` is NULL. */
+void qd_response_header(qd_response *reply, const char *name, const char *value);
+
 /* The reply of a call that has run. The call must stay open until the request is completed. */
-qd_response qd_response_of_call(struct MHD_Connection *connection, qd_call *call);
+qd_code qd_response_of_call(struct MHD_Connection *connection, qd_call *call, qd_response *reply,
+                            qd_error *error);
 
 /* Takes nothing from the memory budget, which may be what has run out. */
 qd_response qd_response_of_error(const qd_error *error);

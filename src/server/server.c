@@ -1,21 +1,18 @@
 #include "server/server.h"
 
 #include "models/registry.h"
-#include "runtime/log.h"
 #include "runtime/memory.h"
-#include "server/http.h"
-#include "server/listener.h"
+#include "server/acceptor.h"
+#include "server/log.h"
+#include "server/reload.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdatomic.h>
 #include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 enum {
     TRIM_EVERY_MS = 2000,
-    DRAIN_CHECK_MS = 5,
-    ACCEPT_PAUSE_MS = 100,
-    ACCEPTS_A_TURN = 64
+    DRAIN_CHECK_MS = 5
 };
 
 typedef struct {
@@ -25,12 +22,13 @@ typedef struct {
     qd_memory memory;
     qd_workers workers;
     qd_service service;
+    qd_listeners listeners;
     qd_http http;
-    qd_listener listeners[QD_MAX_LISTENERS];
-    size_t listener_count;
+    qd_acceptor acceptor;
+    qd_reloader reloader;
     uv_loop_t loop;
-    uv_signal_t terminate, interrupt;
-    uv_timer_t trim_timer, drain_timer, accept_timer;
+    uv_signal_t terminate, interrupt, hang_up;
+    uv_timer_t trim_timer, drain_timer, watchdog_timer;
     uint64_t drain_deadline;
 } server;
 
@@ -38,46 +36,21 @@ static server *server_of(const void *handle) {
     return ((const uv_handle_t *)handle)->loop->data;
 }
 
-static void on_connection(uv_poll_t *poll, int status, int events);
-
-static void resume_accepting(uv_timer_t *timer) {
-    server *self = server_of(timer);
-    for (size_t index = 0; index < self->listener_count; index++)
-        uv_poll_start(&self->listeners[index].poll, UV_READABLE, on_connection);
-}
-
-static void on_connection(uv_poll_t *poll, int status, int events) {
-    (void)status, (void)events;
-    server *self = server_of(poll);
-    const qd_listener *listener = poll->data;
-    for (int turn = 0; turn < ACCEPTS_A_TURN; turn++) {
-        struct sockaddr_storage peer;
-        socklen_t size = sizeof peer;
-        const int socket =
-            accept4(listener->socket, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (socket >= 0) {
-            qd_http_adopt(&self->http, socket, (struct sockaddr *)&peer, size);
-            continue;
-        }
-        /* Out of descriptors or memory, the socket stays readable, and polling it would spin. */
-        if (errno != EAGAIN && errno != ECONNABORTED) {
-            uv_poll_stop(poll);
-            uv_timer_start(&self->accept_timer, resume_accepting, ACCEPT_PAUSE_MS, 0);
-        }
-        return;
-    }
-}
-
 static void trim(qd_task *task) {
     server *self = (server *)task;
     qd_memory_trim(&self->memory);
-    atomic_store(&self->is_trimming, false);
+    self->is_trimming = false;
 }
 
 static void on_trim_timer(uv_timer_t *timer) {
     server *self = server_of(timer);
     if (!atomic_exchange(&self->is_trimming, true))
         qd_workers_submit(&self->workers, &self->trim, false);
+}
+
+static void on_watchdog_timer(uv_timer_t *timer) {
+    (void)timer;
+    sd_notify(0, "WATCHDOG=1");
 }
 
 static void on_drain_timer(uv_timer_t *timer) {
@@ -87,34 +60,64 @@ static void on_drain_timer(uv_timer_t *timer) {
 }
 
 /* The first signal lets the requests in flight finish; a second does not wait for them. */
-static void on_signal(uv_signal_t *signal, int number) {
+static void on_stop(uv_signal_t *signal, int number) {
     (void)number;
     server *self = server_of(signal);
     const uint64_t wait =
         self->http.is_draining ? 0 : (uint64_t)self->config->shutdown_timeout_seconds * 1000;
-    qd_log("stopping, with %" PRId64 " requests in flight", self->http.exchanges);
+    qd_log(QD_INFO, "stopping", {"requests_in_flight", .number = (double)self->http.exchanges});
+    sd_notify(0, "STOPPING=1");
     self->http.is_draining = true;
+    /* On systemd's sockets, new connections can wait for the next run instead of being refused. */
+    if (self->listeners.are_inherited)
+        qd_acceptor_stop(&self->acceptor);
     self->drain_deadline = uv_now(&self->loop) + wait;
     uv_timer_start(&self->drain_timer, on_drain_timer, 0, DRAIN_CHECK_MS);
 }
 
-static void start_handles(server *self) {
-    uv_loop_t *loop = &self->loop;
-    uv_signal_init(loop, &self->terminate);
-    uv_signal_init(loop, &self->interrupt);
-    uv_signal_start(&self->terminate, on_signal, SIGTERM);
-    uv_signal_start(&self->interrupt, on_signal, SIGINT);
-    uv_timer_init(loop, &self->trim_timer);
-    uv_timer_init(loop, &self->drain_timer);
-    uv_timer_init(loop, &self->accept_timer);
-    uv_timer_start(&self->trim_timer, on_trim_timer, TRIM_EVERY_MS, TRIM_EVERY_MS);
-    for (size_t index = 0; index < self->listener_count; index++) {
-        qd_listener *listener = &self->listeners[index];
-        uv_poll_init(loop, &listener->poll, listener->socket);
-        listener->poll.data = listener;
-        qd_log("listening on %s", self->config->listen.items[index]);
-    }
-    resume_accepting(&self->accept_timer);
+static void on_hang_up(uv_signal_t *signal, int number) {
+    (void)number;
+    qd_reload(&server_of(signal)->reloader);
+}
+
+static void watch_signal(server *self, uv_signal_t *handle, uv_signal_cb callback, int number) {
+    uv_signal_init(&self->loop, handle);
+    uv_signal_start(handle, callback, number);
+}
+
+static void repeat(server *self, uv_timer_t *timer, uv_timer_cb callback, uint64_t milliseconds) {
+    uv_timer_init(&self->loop, timer);
+    uv_timer_start(timer, callback, milliseconds, milliseconds);
+}
+
+static void run_loop(server *self) {
+    qd_log(QD_INFO, "started", {"version", .text = QUANTD_VERSION}, {"isa", .text = qd_isa()},
+           {"workers", .number = (double)self->config->workers},
+           {"data_dir", .text = self->config->data_dir});
+    self->reloader = (qd_reloader){.http = &self->http, .exposed = qd_listeners_exposed(&self->listeners)};
+    watch_signal(self, &self->terminate, on_stop, SIGTERM);
+    watch_signal(self, &self->interrupt, on_stop, SIGINT);
+    watch_signal(self, &self->hang_up, on_hang_up, SIGHUP);
+    uv_timer_init(&self->loop, &self->drain_timer);
+    repeat(self, &self->trim_timer, on_trim_timer, TRIM_EVERY_MS);
+    uint64_t watchdog_microseconds;
+    if (sd_watchdog_enabled(0, &watchdog_microseconds) > 0)
+        repeat(self, &self->watchdog_timer, on_watchdog_timer, watchdog_microseconds / 3000 + 1);
+    self->acceptor = (qd_acceptor){.http = &self->http, .listeners = &self->listeners};
+    qd_acceptor_start(&self->acceptor);
+    sd_notify(0, "READY=1");
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    qd_http_cancel(&self->http);
+}
+
+static qd_code run_workers(server *self, qd_error *error) {
+    QD_TRY(qd_workers_start(&self->workers, (int)self->config->workers, error));
+    const qd_code code = qd_http_start(&self->http, error);
+    if (code == QD_OK)
+        run_loop(self);
+    qd_workers_stop(&self->workers);
+    qd_http_stop(&self->http);
+    return code;
 }
 
 static void close_handle(uv_handle_t *handle, void *unused) {
@@ -123,32 +126,17 @@ static void close_handle(uv_handle_t *handle, void *unused) {
         uv_close(handle, NULL);
 }
 
-static qd_code run_loop(server *self, qd_error *error) {
-    self->http = (qd_http){.service = &self->service, .workers = &self->workers, .loop = &self->loop};
-    QD_TRY(qd_workers_start(&self->workers, (int)self->config->workers, error));
-    const qd_code code = qd_http_start(&self->http, error);
-    if (code == QD_OK) {
-        qd_log("version " QUANTD_VERSION ", %s kernels, %" PRId64 " workers, data in %s", qd_isa(),
-               self->config->workers, self->config->data_dir);
-        start_handles(self);
-        uv_run(&self->loop, UV_RUN_DEFAULT);
-    }
-    qd_workers_stop(&self->workers);
-    if (code == QD_OK)
-        qd_http_stop(&self->http);
-    return code;
-}
-
 static qd_code listen_and_run(server *self, qd_error *error) {
-    const qd_addresses *addresses = &self->config->listen;
-    for (; self->listener_count < addresses->count; self->listener_count++)
-        QD_TRY(qd_listener_open(&self->listeners[self->listener_count],
-                                addresses->items[self->listener_count], error));
+    const qd_config *config = self->config;
+    if (config->create_tokens)
+        QD_TRY(qd_tokens_create(config->tokens_file, error));
+    QD_TRY(qd_access_load(config->argument_count, config->arguments, &self->http.access, error));
+    QD_TRY(qd_listeners_bind(&self->listeners, error));
     const int status = uv_loop_init(&self->loop);
     if (status != 0)
         return qd_fail(error, QD_UNAVAILABLE, "cannot start the event loop: %s", uv_strerror(status));
     self->loop.data = self;
-    const qd_code code = run_loop(self, error);
+    const qd_code code = run_workers(self, error);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
@@ -166,21 +154,39 @@ static void prepare_process(void) {
     }
 }
 
-qd_code qd_serve(const qd_config *config, qd_error *error) {
-    prepare_process();
+static qd_code check_settings(const qd_config *config, qd_listeners *listeners, qd_error *error) {
     if (config->isa)
         QD_TRY(qd_isa_cap(config->isa, error));
+    QD_TRY(qd_listeners_find(listeners, config, error));
+    const char *exposed = qd_listeners_exposed(listeners);
+    return exposed ? qd_access_check_exposure(config, exposed, error) : QD_OK;
+}
+
+qd_code qd_serve_check(const qd_config *config, qd_error *error) {
+    qd_listeners listeners;
+    QD_TRY(check_settings(config, &listeners, error));
+    qd_access *loaded;
+    QD_TRY(qd_access_load(config->argument_count, config->arguments, &loaded, error));
+    qd_access_drop(loaded);
+    return QD_OK;
+}
+
+qd_code qd_serve(const qd_config *config, qd_error *error) {
+    prepare_process();
+    qd_log_configure((qd_log_level)config->log_level, (qd_log_format)config->log_format);
     server self = {.trim.run = trim, .config = config};
     self.service = (qd_service){.memory = &self.memory,
                                 .executor = &self.workers.executor,
                                 .spool_directory = config->data_dir,
                                 .limits = &config->limits};
+    self.http = (qd_http){.service = &self.service, .workers = &self.workers, .loop = &self.loop};
+    QD_TRY(check_settings(config, &self.listeners, error));
     QD_TRY(qd_registry_open(config->data_dir, (size_t)config->limits.model_cache_bytes,
                             &self.service.registry, error));
     qd_memory_init(&self.memory, (size_t)config->limits.memory_budget_bytes);
     const qd_code code = listen_and_run(&self, error);
-    for (size_t index = 0; index < self.listener_count; index++)
-        qd_listener_close(&self.listeners[index]);
+    qd_listeners_close(&self.listeners);
+    qd_access_drop(self.http.access);
     qd_memory_close(&self.memory);
     qd_registry_close(self.service.registry);
     return code;

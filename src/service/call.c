@@ -103,6 +103,9 @@ static qd_code read_message(qd_call *call, const void *bytes, size_t size) {
     for (size_t index = 0; index < call->settings.size / sizeof(setting); index++)
         QD_TRY(qd_message_set(call->request, settings[index].path, settings[index].value, &context->arena,
                               &context->error));
+    const ProtobufCFieldDescriptor *author = call->author ? qd_field_named(call->request, "author") : NULL;
+    if (author)
+        *(const char **)qd_field_at(call->request, author) = call->author;
     if (!call->operation->tensor_handler)
         return QD_OK;
     call->flow.request = call->request;

@@ -22,6 +22,7 @@ typedef struct {
     qd_context context;
     const qd_operation *operation;
     qd_envelope envelope;
+    const char *author; /* if it is known who calls, that outranks the request's `author` */
     ProtobufCMessage *request, *reply;
     qd_flow flow; /* of an operation on tensors */
     /* What `run` gives. */

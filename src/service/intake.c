@@ -4,6 +4,11 @@
 
 #include <inttypes.h>
 
+/* In elements: enough to share among many workers, and soon over when a request is cancelled. */
+enum {
+    LARGEST_SLAB = 1 << 25
+};
+
 /* A tensor whose scales or zero points lie after it in the file has to wait for them. */
 struct qd_waiting {
     int arrays_to_come;
@@ -19,6 +24,7 @@ static qd_code open_tensor(qd_flow *flow, const qd_tensor_handler *handler, size
 
 static qd_code hand_over(qd_flow *flow, const qd_tensor_handler *handler, size_t index, int64_t first,
                          int64_t end, const void *bytes) {
+    QD_TRY(qd_arena_proceed(&flow->context->arena, &flow->context->error));
     QD_TRY_IN(handler->slab(flow, index, first, end, bytes), &flow->context->error, "tensor \"%s\"",
               flow->input.items[index].name);
     return QD_OK;
@@ -28,7 +34,17 @@ static qd_code hand_over_whole(qd_flow *flow, const qd_tensor_handler *handler, 
                                const void *bytes) {
     const qd_plan *cuts;
     QD_TRY(open_tensor(flow, handler, index, &cuts));
-    return hand_over(flow, handler, index, 0, qd_shape_count(&flow->input.items[index].shape), bytes);
+    const qd_tensor *tensor = &flow->input.items[index];
+    const int64_t count = qd_shape_count(&tensor->shape);
+    int64_t first = 0;
+    do {
+        const int64_t wanted = QD_MIN(first + LARGEST_SLAB, count);
+        const int64_t end = cuts ? qd_plan_cut_after(cuts, wanted) : wanted;
+        QD_TRY(hand_over(flow, handler, index, first, end,
+                         (const char *)bytes + qd_dtype_bytes(tensor->dtype, first)));
+        first = end;
+    } while (first < count);
+    return QD_OK;
 }
 
 qd_code qd_intake_buffered(qd_flow *flow, const qd_tensor_handler *handler) {

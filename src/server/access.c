@@ -1,0 +1,112 @@
+#include "server/access.h"
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static qd_code load_certificate(qd_access *access, qd_error *error) {
+    const qd_config *config = &access->config;
+    int status = gnutls_certificate_allocate_credentials(&access->certificate);
+    if (status == GNUTLS_E_SUCCESS)
+        status = gnutls_certificate_set_x509_key_file(access->certificate, config->tls_certificate,
+                                                      config->tls_key, GNUTLS_X509_FMT_PEM);
+    if (status < 0)
+        return qd_invalid(error, "cannot use %s and %s as a PEM certificate and its key: %s",
+                          config->tls_certificate, config->tls_key, gnutls_strerror(status));
+    return QD_OK;
+}
+
+static qd_code load(qd_access *access, int count, char *const *arguments, qd_error *error) {
+    const qd_config *config = &access->config;
+    QD_TRY(qd_config_load(&access->config, count, arguments, &access->arena, error));
+    if (config->tokens_file)
+        QD_TRY(qd_tokens_load(config->tokens_file, &access->arena, &access->tokens, error));
+    return config->tls_certificate ? load_certificate(access, error) : QD_OK;
+}
+
+qd_code qd_access_load(int count, char *const *arguments, qd_access **access, qd_error *error) {
+    qd_access *loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return qd_fail(error, QD_RESOURCE_EXHAUSTED, "out of memory");
+    loaded->holders = 1;
+    const qd_code code = load(loaded, count, arguments, error);
+    if (code == QD_OK)
+        *access = loaded;
+    else
+        qd_access_drop(loaded);
+    return code;
+}
+
+void qd_access_drop(qd_access *access) {
+    if (!access || --access->holders > 0)
+        return;
+    if (access->certificate)
+        gnutls_certificate_free_credentials(access->certificate);
+    qd_arena_close(&access->arena);
+    free(access);
+}
+
+qd_code qd_access_check_exposure(const qd_config *config, const char *address, qd_error *error) {
+    if (config->tokens_file || config->allow_anonymous)
+        return QD_OK;
+    return qd_invalid(error,
+                      "%s can be reached from other machines, and there are no tokens; set tokens-file, or "
+                      "set allow-anonymous to let anybody read and write",
+                      address);
+}
+
+/* Whether a Host header is one that no web page can make its own by DNS. */
+static bool is_own_host(const qd_config *config, const char *header) {
+    char name[256];
+    const size_t length = *header == '[' ? strcspn(header, "]") + 1 : strcspn(header, ":");
+    snprintf(name, sizeof name, "%.*s", (int)length, header);
+    struct in_addr address;
+    if (!strcasecmp(name, "localhost") || !strcmp(name, "[::1]") ||
+        (inet_pton(AF_INET, name, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET))
+        return true;
+    for (size_t index = 0; index < config->allowed_hosts.count; index++)
+        if (strcasecmp(name, config->allowed_hosts.items[index]) == 0)
+            return true;
+    return false;
+}
+
+/* Without tokens, only this keeps a page in the user's browser from driving the daemon. */
+static qd_code keep_browsers_out(const qd_config *config, struct MHD_Connection *connection,
+                                 qd_error *error) {
+    const char *host = qd_header(connection, MHD_HTTP_HEADER_HOST);
+    const char *origin = qd_header(connection, MHD_HTTP_HEADER_ORIGIN);
+    const char *origin_host = origin ? strstr(origin, "://") : NULL;
+    if (origin && (!origin_host || !host || strcasecmp(origin_host + 3, host) != 0))
+        return qd_fail(error, QD_PERMISSION_DENIED,
+                       "the request comes from the web page %.100s, and pages of other "
+                       "origins may not call this daemon",
+                       origin);
+    const struct sockaddr *peer =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
+    if (!host || config->allow_anonymous || peer->sa_family == AF_UNIX || is_own_host(config, host))
+        return QD_OK;
+    return qd_fail(error, QD_PERMISSION_DENIED,
+                   "Host is %.100s; call this daemon as localhost, or start it with "
+                   "allow-host or with tokens",
+                   host);
+}
+
+qd_code qd_access_admit(const qd_access *access, struct MHD_Connection *connection, qd_permission needed,
+                        const char **name, qd_error *error) {
+    *name = NULL;
+    if (needed == QD_ANYBODY)
+        return QD_OK;
+    if (access->tokens.count == 0)
+        return keep_browsers_out(&access->config, connection, error);
+    const char *header = qd_header(connection, MHD_HTTP_HEADER_AUTHORIZATION);
+    if (!header || strncasecmp(header, "Bearer ", 7) != 0)
+        return qd_fail(error, QD_UNAUTHENTICATED,
+                       "a token is needed; send the header `Authorization: Bearer TOKEN`");
+    const qd_token *token = qd_tokens_find(&access->tokens, header + 7 + strspn(header + 7, " "));
+    if (!token)
+        return qd_fail(error, QD_UNAUTHENTICATED, "the token is not one of this daemon's");
+    *name = token->name;
+    if (needed == QD_WRITER && !token->may_write)
+        return qd_fail(error, QD_PERMISSION_DENIED, "this operation writes, and the token may only read");
+    return QD_OK;
+}

@@ -1,0 +1,34 @@
+/* Who may call: the tokens, the certificate and the host names in force. A reload makes a new one, and the
+ * old one lasts while a connection holds it. Only one thread holds and drops it. */
+#pragma once
+
+#include "server/config.h"
+#include "server/request.h"
+#include "server/tokens.h"
+
+#include <gnutls/gnutls.h>
+
+typedef struct {
+    int holders;
+    qd_arena arena;
+    qd_config config; /* its strings lie in the arena */
+    qd_tokens tokens;
+    gnutls_certificate_credentials_t certificate; /* NULL without TLS */
+} qd_access;
+
+/* Reads the settings anew from these arguments of `serve`, and the files that they name. It is held once. */
+qd_code qd_access_load(int count, char *const *arguments, qd_access **access, qd_error *error);
+void qd_access_drop(qd_access *access);
+
+/* Refuses to serve an address beyond loopback to anybody, unless the settings say so. */
+qd_code qd_access_check_exposure(const qd_config *config, const char *address, qd_error *error);
+
+typedef enum {
+    QD_ANYBODY,
+    QD_READER,
+    QD_WRITER
+} qd_permission;
+
+/* Decides on a request. `*name` becomes the name of its token, or NULL; it lasts as long as `access`. */
+qd_code qd_access_admit(const qd_access *access, struct MHD_Connection *connection, qd_permission needed,
+                        const char **name, qd_error *error);

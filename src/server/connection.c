@@ -1,0 +1,127 @@
+#include "server/connection.h"
+
+#include "runtime/memory.h"
+#include "server/exchange.h"
+#include "server/http.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+enum {
+    SLOW_TICK_MS = 500,
+    QUICK_TICK_MS = 20,
+    SURPLUS_GRACE_MS = 2000,
+    /* Once half of the budget is in use, a client has this long to move as many bytes as it holds. */
+    PRESSED_SECONDS = 30,
+};
+
+void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes, size_t held_bytes) {
+    connection->turn_began = now;
+    connection->turn_spent = 0;
+    connection->turn_bytes = bytes;
+    connection->held_bytes = held_bytes;
+}
+
+void qd_turn_pause(qd_connection *connection, uint64_t now) {
+    connection->turn_spent += now - connection->turn_began;
+    connection->turn_began = 0;
+}
+
+bool qd_connection_has_hung_up(const qd_connection *connection) {
+    struct pollfd state = {.fd = connection->socket, .events = POLLRDHUP};
+    return poll(&state, 1, 0) == 1;
+}
+
+static bool is_too_slow(const qd_connection *connection, const Quantd__V1__Limits *limits, bool is_pressed,
+                        uint64_t now) {
+    if (!connection->turn_began)
+        return false;
+    int64_t rate = limits->min_bytes_per_second;
+    if (is_pressed)
+        rate = QD_MAX(rate, (int64_t)connection->held_bytes / PRESSED_SECONDS);
+    const int64_t grace = connection->is_surplus ? SURPLUS_GRACE_MS : limits->idle_timeout_seconds * 1000;
+    return (int64_t)(connection->turn_spent + now - connection->turn_began) >
+           grace + connection->turn_bytes * 1000 / rate;
+}
+
+static void on_tick(uv_timer_t *clock) {
+    qd_http *http = clock->data;
+    const qd_service *service = http->service;
+    const uint64_t now = uv_now(http->loop);
+    const bool is_pressed = qd_memory_in_use(service->memory) > service->memory->budget / 2;
+    for (qd_connection *connection = http->connections.first; connection; connection = connection->next) {
+        if (is_too_slow(connection, service->limits, is_pressed, now)) {
+            shutdown(connection->socket, SHUT_RDWR); /* libmicrohttpd sees that, and closes it */
+            connection->turn_began = 0;
+            http->connections.cut += connection->exchange != NULL;
+        }
+        if (connection->exchange)
+            qd_exchange_watch(connection->exchange, now);
+    }
+    if (http->jobs == 0)
+        uv_timer_set_repeat(clock, SLOW_TICK_MS);
+}
+
+void qd_connections_start(qd_http *http) {
+    uv_timer_init(http->loop, &http->connections.clock);
+    http->connections.clock.data = http;
+    uv_timer_start(&http->connections.clock, on_tick, SLOW_TICK_MS, SLOW_TICK_MS);
+}
+
+void qd_connections_watch_jobs(qd_http *http) {
+    if (uv_timer_get_repeat(&http->connections.clock) != QUICK_TICK_MS)
+        uv_timer_start(&http->connections.clock, on_tick, QUICK_TICK_MS, QUICK_TICK_MS);
+}
+
+static gnutls_session_t session_of(struct MHD_Connection *connection) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+    return info ? info->tls_session : NULL;
+}
+
+static qd_connection *add(qd_http *http, struct MHD_Connection *handle) {
+    qd_connections *all = &http->connections;
+    qd_connection *connection = malloc(sizeof *connection);
+    if (!connection)
+        return NULL;
+    *connection = (qd_connection){
+        .next = all->first,
+        .link = &all->first,
+        .socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .is_surplus = all->count++ >= http->service->limits->max_connections,
+        .turn_began = uv_now(http->loop),
+    };
+    if (connection->next)
+        connection->next->link = &connection->next;
+    all->first = connection;
+    /* Each session gets the certificate here, so that a reload needs no new daemon. */
+    if (session_of(handle)) {
+        connection->access = http->access;
+        http->access->holders++;
+        gnutls_credentials_set(session_of(handle), GNUTLS_CRD_CERTIFICATE, http->access->certificate);
+    }
+    return connection;
+}
+
+void qd_connection_notify(void *http, struct MHD_Connection *handle, void **state,
+                          enum MHD_ConnectionNotificationCode event) {
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        *state = add(http, handle);
+        return;
+    }
+    qd_connection *connection = *state;
+    if (!connection)
+        return;
+    *connection->link = connection->next;
+    if (connection->next)
+        connection->next->link = connection->link;
+    ((qd_http *)http)->connections.count--;
+    if (connection->access)
+        gnutls_credentials_clear(session_of(handle));
+    qd_access_drop(connection->access);
+    free(connection);
+}
+
+qd_connection *qd_connection_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
