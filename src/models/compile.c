@@ -4,9 +4,14 @@
 #include "models/compiled.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+enum {
+    LARGE_MODEL = 16 << 20
+};
 
 typedef struct {
     qd_model *model;
@@ -243,10 +248,14 @@ void qd_model_retain(qd_model *model) {
 
 void qd_model_release(void *object) {
     qd_model *model = object;
-    if (atomic_fetch_sub(&model->references, 1) == 1) {
-        qd_arena_close(&model->arena);
-        free(model);
-    }
+    if (atomic_fetch_sub(&model->references, 1) > 1)
+        return;
+    const bool is_large = model->arena.held > LARGE_MODEL;
+    qd_arena_close(&model->arena);
+    free(model);
+    /* Each worker has a heap of its own, and glibc would keep the room for a large model in every one. */
+    if (is_large)
+        malloc_trim(0);
 }
 
 size_t qd_model_bytes(const qd_model *model) {

@@ -2,11 +2,13 @@
 
 import random
 import re
+import subprocess
 from datetime import datetime, timezone
 from urllib.parse import quote
 
 import numpy as np
 import pytest
+from harness import ROOT
 from model_calls import U8, Model, affine, pin, tensor
 
 INVALID = (400, "invalid_argument")
@@ -71,6 +73,21 @@ def test_type_is_empty_where_mlir_has_no_spelling(model):
     assert [t["type"] for t in model.tensors("last", "blocks")] == ["", blocks]
 
 
+def test_resolve_answers_in_binary_over_rpc(daemon, model):
+    def protoc(option, given):
+        command = ["protoc", f"-I{ROOT / 'proto'}", option, "quantd/v1/models.proto"]
+        return subprocess.run(command, input=given, capture_output=True, check=True).stdout
+
+    model.put([affine("w", 0.5, zero_point=-3)]).ok()
+    request = protoc("--encode=quantd.v1.ResolveRequest", f'model: "{model.name}" names: "w"'.encode())
+    expected = f"""model: "{model.name}@1"
+        tensors {{ name: "w" source: "name" entry: 0 type: "!quant.uniform<i8:f32, 5.000000e-01:-3>" params {{
+            storage: "i8" storage_min: -128 storage_max: 127 expressed: "f32" scales: 0.5
+            zero_points: -3 }} }}"""
+    reply = daemon.call("POST /quantd.v1.Quantd/Resolve", request, "application/proto").ok()
+    assert reply.body == protoc("--encode=quantd.v1.ResolveResponse", expected.encode())
+
+
 def reference_entry(entries, name):
     op, _, port = name.partition(":")
     exact = {entry.get("name"): index for index, entry in enumerate(entries)}
@@ -104,8 +121,9 @@ def test_random_documents_resolve_as_the_rules_say(model, seed):
     assert reply["missing"] == [name for name, entry in expected if entry is None]
 
 
-def test_a_match_that_runs_out_of_steps_is_an_error_not_a_miss(model):
-    model.put([{"name_regex": "^(a|aa)+$", "skip": True}, {"name_regex": ".", "skip": True}]).ok()
+@pytest.mark.parametrize("engine", ["", "(*NO_JIT)"])
+def test_a_match_that_runs_out_of_steps_is_an_error_not_a_miss(model, engine):
+    model.put([{"name_regex": f"{engine}^(a|aa)+$", "skip": True}, {"name_regex": ".", "skip": True}]).ok()
     model.resolve("a" * 80 + "b", allow_missing=True).fails(*PRECONDITION, "entries[0]", "match limit")
     assert model.tensors("aab")[0]["entry"] == 1
 
