@@ -11,7 +11,7 @@ import threading
 
 from servers import read_head
 
-PIECE = 256 << 10  # stays in the cache
+PIECE = 64 << 10  # stays in the cache
 
 
 @functools.cache
