@@ -1,0 +1,100 @@
+/* What kernels.py calls through ctypes: a whole job from flat arguments, and a loop that only moves bytes. */
+#include <quantd/quantd.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+typedef struct {
+    const char *dtype, *output_dtype, *storage, *profile, *scale_dtype;
+    const int64_t *shape, *block_shape;
+    const void *input;
+    void *output, *scales, *zero_points;
+    int64_t rank, scale_count, direction, computes_scales, symmetric, measure;
+} flat_job;
+
+static qd_error error;
+
+static void must(qd_code code) {
+    if (code != QD_OK) {
+        fprintf(stderr, "%s\n", error.message);
+        abort();
+    }
+}
+
+void cap_isa(const char *name) {
+    must(qd_isa_cap(name, &error));
+}
+
+/* Planning is timed too, with its check of every scale. */
+void run_job(const flat_job *flat) {
+    qd_params params = {.granularity = QD_SUB_CHANNEL, .count = flat->scale_count, .block_shape.rank = (int)flat->rank};
+    qd_job job = {.direction = (qd_direction)flat->direction, .packed = true, .measure = flat->measure};
+    memcpy(params.block_shape.dims, flat->block_shape, (size_t)flat->rank * sizeof(int64_t));
+    must(qd_shape_init(&job.shape, flat->shape, (size_t)flat->rank, &error));
+    must(qd_dtype_parse(flat->dtype, &job.dtype, &error));
+    must(qd_dtype_parse(flat->output_dtype, &job.output_dtype, &error));
+    must(qd_profile_parse(flat->profile, &job.profile, &error));
+    must(qd_storage_parse(flat->storage, &params.storage, &error));
+    must(qd_dtype_parse(flat->scale_dtype, &params.scales.dtype, &error));
+    params.scales.data = flat->scales;
+    params.zero_points = (qd_array){params.storage.dtype, flat->zero_points};
+    const qd_scheme scheme = {.storage = params.storage, .symmetric = flat->symmetric, .granularity = QD_SUB_CHANNEL,
+                              .block_shape = params.block_shape, .scale_dtype = params.scales.dtype};
+    job.params = flat->computes_scales ? NULL : &params;
+    job.scheme = flat->computes_scales ? &scheme : NULL;
+    qd_plan plan;
+    qd_tally tally = {0};
+    must(qd_plan_init(&plan, &job, &error));
+    if (flat->computes_scales)
+        qd_plan_bind(&plan, flat->scales, flat->zero_points);
+    must(qd_plan_run(&plan, 0, plan.count, flat->input, flat->output, NULL, &tally, &error));
+}
+
+typedef long long line __attribute__((vector_size(64)));
+
+static inline void store_line(line *place, const line *value, bool bypass_cache) {
+#if defined(__AVX512F__)
+    if (bypass_cache) {
+        _mm512_stream_si512((void *)place, *value);
+        return;
+    }
+#elif defined(__AVX2__)
+    if (bypass_cache) {
+        _mm256_stream_si256((__m256i *)place, ((const __m256i *)value)[0]);
+        _mm256_stream_si256((__m256i *)place + 1, ((const __m256i *)value)[1]);
+        return;
+    }
+#endif
+    *place = *value;
+}
+
+static inline void move_lines(const line *input, size_t reads, line *output, size_t writes, size_t steps, bool bypass_cache) {
+    for (size_t step = 0; step < steps; step++) {
+        line sum = {0};
+        for (size_t i = 0; i < reads; i++) {
+            __builtin_prefetch(input + 64);
+            sum ^= *input++;
+        }
+        for (size_t i = 0; i < writes; i++)
+            store_line(output++, &sum, bypass_cache);
+    }
+}
+
+/* Reads and writes every byte once. The buffers are aligned to 64 bytes; one is 1, 4 or 8 times the other. */
+void move_bytes(const line *input, size_t input_bytes, line *output, size_t output_bytes, bool bypass_cache) {
+    const size_t steps = (input_bytes < output_bytes ? input_bytes : output_bytes) / sizeof(line);
+    if (input_bytes == 8 * output_bytes)
+        move_lines(input, 8, output, 1, steps, bypass_cache);
+    else if (input_bytes == 4 * output_bytes)
+        move_lines(input, 4, output, 1, steps, bypass_cache);
+    else if (input_bytes == output_bytes)
+        move_lines(input, 1, output, 1, steps, bypass_cache);
+    else
+        move_lines(input, 1, output, 4, steps, bypass_cache);
+    __sync_synchronize();
+}
