@@ -97,7 +97,7 @@ class Job:
         bits = 8 if work.storage.startswith("f") else int(work.storage[1:])
         code_bytes = (self.count * bits + 7) // 8
         if work.direction == DEQUANTIZE:
-            self.input = filled(random.integers(0, 256, code_bytes, np.uint8), np.uint8)
+            self.input = filled(random.integers(0, 256, code_bytes, np.uint8) & 0xBF, np.uint8)  # no NaN
         else:
             self.input = filled(random.standard_normal(self.count, np.float32), REALS[work.real])
         reals_out = work.direction != QUANTIZE

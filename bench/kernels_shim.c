@@ -32,7 +32,8 @@ void cap_isa(const char *name) {
 
 /* Planning is timed too, with its check of every scale. */
 void run_job(const flat_job *flat) {
-    qd_params params = {.granularity = QD_SUB_CHANNEL, .count = flat->scale_count, .block_shape.rank = (int)flat->rank};
+    qd_params params = {
+        .granularity = QD_SUB_CHANNEL, .count = flat->scale_count, .block_shape.rank = (int)flat->rank};
     qd_job job = {.direction = (qd_direction)flat->direction, .packed = true, .measure = flat->measure};
     memcpy(params.block_shape.dims, flat->block_shape, (size_t)flat->rank * sizeof(int64_t));
     must(qd_shape_init(&job.shape, flat->shape, (size_t)flat->rank, &error));
@@ -43,8 +44,11 @@ void run_job(const flat_job *flat) {
     must(qd_dtype_parse(flat->scale_dtype, &params.scales.dtype, &error));
     params.scales.data = flat->scales;
     params.zero_points = (qd_array){params.storage.dtype, flat->zero_points};
-    const qd_scheme scheme = {.storage = params.storage, .symmetric = flat->symmetric, .granularity = QD_SUB_CHANNEL,
-                              .block_shape = params.block_shape, .scale_dtype = params.scales.dtype};
+    const qd_scheme scheme = {.storage = params.storage,
+                              .symmetric = flat->symmetric,
+                              .granularity = QD_SUB_CHANNEL,
+                              .block_shape = params.block_shape,
+                              .scale_dtype = params.scales.dtype};
     job.params = flat->computes_scales ? NULL : &params;
     job.scheme = flat->computes_scales ? &scheme : NULL;
     qd_plan plan;
@@ -73,7 +77,8 @@ static inline void store_line(line *place, const line *value, bool bypass_cache)
     *place = *value;
 }
 
-static inline void move_lines(const line *input, size_t reads, line *output, size_t writes, size_t steps, bool bypass_cache) {
+static inline void move_lines(const line *input, size_t reads, line *output, size_t writes, size_t steps,
+                              bool bypass_cache) {
     for (size_t step = 0; step < steps; step++) {
         line sum = {0};
         for (size_t i = 0; i < reads; i++) {

@@ -6,16 +6,17 @@
 #include <quantd/quantize.h>
 
 enum {
-    QD_MAX_LANES = 16, /* of a vector; every scratch array has this much to spare at its end */
-    QD_GROUP = 64,     /* a tile holds a multiple of this many elements */
-    QD_SHARED_BY_ALL = 62,
+    QD_MAX_LANES = 16,     /* of a vector; every scratch array has this much to spare at its end */
+    QD_GROUP = 64,         /* a tile holds a multiple of this many elements */
+    QD_SHARED_BY_ALL = 62, /* as a tile's shift */
+    QD_AHEAD = 4096,       /* bytes that memory delivers in the time that one fetch takes */
     QD_BAD_INPUT = -1
 };
 
 /* What is the same for a whole tensor. */
 typedef struct {
     qd_dtype real, codes;
-    int real_bits, code_bits;
+    int code_bits;
     bool has_signed_codes, has_float_codes;
     qd_profile profile;
     bool nan_is_zero;
@@ -29,9 +30,10 @@ typedef struct {
     const void *input;
     void *output;
     int64_t count;
-    const void *scales, *zero_points; /* in the kernels' precision; NULL zero points are zeros */
+    const void *scales, *zero_points; /* as `read` gives them; NULL zero points are zeros */
     int shift;
     int64_t offset;
+    int64_t ahead;     /* bytes from the input in use to the input worth fetching */
     bool bypass_cache; /* the output is large, and aligned to 16 bytes */
 } qd_tile;
 
@@ -70,8 +72,8 @@ typedef struct {
     void (*measure)(const qd_arithmetic *arithmetic, const qd_tile *tile, qd_tally *tally);
     void (*raise_reach)(const qd_span *span, qd_reach reach);
 
-    /* Converts elements from `first` on to this precision. */
-    void (*read)(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *values);
+    /* Convert scales, and zero points, from `first` on: to float and int32_t, or both to double. */
+    void (*read[2])(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *values);
 
     /* values[i] = source[map[i]]. The map seldom falls by more than `fall` from one entry to a near one, and
      * QD_MAX_LANES entries before the source may be read too. */
@@ -81,6 +83,9 @@ typedef struct {
 typedef struct {
     const char *name;
     qd_precision f32, f64;
+
+    /* From any dtype. Only integers past 2^53 are rounded. */
+    void (*read_doubles)(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *doubles);
 
     /* Floats are rounded once; an integer dtype must hold the values. Packed elements start a byte. */
     void (*write_doubles)(qd_dtype dtype, void *data, int64_t first, int64_t count, const double *values);

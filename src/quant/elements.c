@@ -14,7 +14,7 @@ enum {
 
 double qd_element(qd_dtype dtype, const void *data, int64_t index) {
     double value;
-    qd_kernels_in_use()->f64.read(dtype, data, index, 1, &value);
+    qd_kernels_in_use()->read_doubles(dtype, data, index, 1, &value);
     return value;
 }
 
@@ -105,7 +105,7 @@ static int64_t convert_through_doubles(const conversion *job, int64_t first, int
         for (int64_t i = 0; i < count; i++)
             values[i] = sticky_double(integers[i], job->from == QD_I64);
     } else {
-        job->kernels->f64.read(job->from, job->input, first, count, values);
+        job->kernels->read_doubles(job->from, job->input, first, count, values);
     }
     const int64_t held = qd_traits(job->to)->is_real ? count : count_held(job->to, values, count);
     qd_write_doubles(job->to, job->output, first, held, values);

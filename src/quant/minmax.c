@@ -167,10 +167,10 @@ static bool solve(const search *in) {
         double below[SOLVED_AT_ONCE], above[SOLVED_AT_ONCE], scales[SOLVED_AT_ONCE],
             zero_points[SOLVED_AT_ONCE];
         if (!rule.symmetric)
-            kernels->f64.read(rule.is_double ? QD_F64 : QD_F32, in->found->below, scale - in->first_scale,
-                              count, below);
-        kernels->f64.read(rule.is_double ? QD_F64 : QD_F32, in->found->above, scale - in->first_scale, count,
-                          above);
+            kernels->read_doubles(rule.is_double ? QD_F64 : QD_F32, in->found->below, scale - in->first_scale,
+                                  count, below);
+        kernels->read_doubles(rule.is_double ? QD_F64 : QD_F32, in->found->above, scale - in->first_scale,
+                              count, above);
         if (!kernels->solve(&rule, below, above, count, scales, zero_points))
             return false;
         kernels->write_doubles(params->scales.dtype, (void *)params->scales.data, scale, count, scales);

@@ -10,6 +10,7 @@
 
 enum {
     BANDS_AT_ONCE = 4096, /* elements whose scales are computed and then used while they are in the cache */
+    CACHED_BYTES = 256 << 10,
     MEASURED_AT_ONCE = 2048,
     BYPASS_CACHE_FROM = 8 << 20 /* bytes of output */
 };
@@ -24,6 +25,7 @@ typedef struct {
     qd_slab slab;
     qd_arithmetic how;
     const qd_precision *precision;
+    int64_t ahead;
     bool bypass_cache;
     bool parts_compute_scales;
     int64_t first, end;
@@ -44,7 +46,7 @@ static qd_arithmetic arithmetic_of(const qd_plan *plan) {
     return (qd_arithmetic){
         .real = real,
         .codes = codes,
-        .real_bits = qd_traits(real)->bits,
+
         .code_bits = traits->bits,
         .has_signed_codes = traits->is_signed,
         .has_float_codes = traits->is_float,
@@ -82,7 +84,11 @@ static bool apply_last_tile(const task *job, const qd_tile *tile, qd_tally *tall
     memcpy(input, tile->input, (input_bits + 7) / 8);
     if (input_bits % 8)
         ((uint8_t *)input)[input_bits / 8] &= (1U << input_bits % 8) - 1;
-    const qd_tile group = {input, output, QD_GROUP, tile->scales, tile->zero_points, 0, 0, false};
+    const qd_tile group = {.input = input,
+                           .output = output,
+                           .count = QD_GROUP,
+                           .scales = tile->scales,
+                           .zero_points = tile->zero_points};
     if (!apply_tile(job, &group, tally))
         return false;
     const size_t output_bits = (size_t)(tile->count * qd_traits(plan->output_dtype)->bits);
@@ -99,6 +105,7 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
         qd_walk_tile(walk, first, QD_MIN(end - first, most), &tile);
         tile.input = qd_slab_input(slab, first);
         tile.output = slab->output + qd_dtype_bytes(slab->plan->output_dtype, first - slab->first);
+        tile.ahead = job->ahead;
         tile.bypass_cache = job->bypass_cache && (uintptr_t)tile.output % 16 == 0;
         if (!(tile.count < QD_GROUP ? apply_last_tile(job, &tile, tally) : apply_tile(job, &tile, tally)))
             return false;
@@ -173,6 +180,15 @@ static bool run_long_bands(task *job, const qd_slab *slab, qd_tally *tally) {
     return true;
 }
 
+/* While some bands are quantized from the cache, the next ones are fetched, if they will fit. */
+static int64_t prefetch_distance(const qd_plan *plan) {
+    if (!plan->computes_scales)
+        return QD_AHEAD;
+    const int64_t bytes =
+        (int64_t)qd_dtype_bytes(plan->job.dtype, QD_MAX(qd_layout_band(&plan->layout), BANDS_AT_ONCE));
+    return bytes <= CACHED_BYTES ? bytes : QD_AHEAD;
+}
+
 static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     const qd_plan *plan = slab->plan;
     task job;
@@ -182,6 +198,7 @@ static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     const bool fits_f32 =
         job.how.real != QD_F64 && job.how.code_bits <= 16 && plan->params.storage.bits <= 16;
     job.precision = fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64;
+    job.ahead = prefetch_distance(plan);
     job.bypass_cache = !plan->job.measure &&
                        qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;
     const bool has_long_bands = plan->computes_scales && qd_parts_of(qd_layout_band(&plan->layout)) > 1;
@@ -202,7 +219,7 @@ static int64_t find_bad_element(const qd_slab *slab, const qd_storage *type) {
     double values[256];
     for (int64_t first = 0; first < slab->end - slab->first; first += QD_COUNT(values)) {
         const int64_t count = QD_MIN(slab->end - slab->first - first, (int64_t)QD_COUNT(values));
-        slab->kernels->f64.read(slab->plan->job.dtype, slab->input, first, count, values);
+        slab->kernels->read_doubles(slab->plan->job.dtype, slab->input, first, count, values);
         for (int64_t i = 0; i < count; i++)
             if (is_bad(slab->plan, type, values[i]))
                 return first + i;

@@ -75,8 +75,9 @@ static int64_t convert(qd_walk *walk, int64_t first, int64_t count) {
     const int64_t from = QD_MAX(walk->converted_end, walk->readable_first),
                   to = QD_MIN(end, walk->readable_end);
     for (int array = 0; array < walk->arrays && from < to; array++)
-        walk->precision->read(arrays[array].dtype, arrays[array].data, from, to - from,
-                              walk->converted[array] + QD_SPARE + (from - walk->converted_first) * bytes);
+        walk->precision->read[array](arrays[array].dtype, arrays[array].data, from, to - from,
+                                     walk->converted[array] + QD_SPARE +
+                                         (from - walk->converted_first) * bytes);
     walk->converted_end = QD_MAX(walk->converted_end, end);
     return QD_SPARE + (first - walk->converted_first) * bytes;
 }
@@ -120,15 +121,16 @@ static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t co
 static void gather_last(qd_walk *walk, int64_t first, int64_t count) {
     const qd_storage *storage = &walk->plan->params.storage;
     const int bytes = walk->precision->bytes;
-    double ones[QD_GROUP], codes[QD_GROUP];
+    double ones[QD_GROUP];
+    int64_t codes[QD_GROUP];
     for (int i = 0; i < QD_GROUP; i++) {
         ones[i] = 1;
-        codes[i] = (double)QD_MIN(QD_MAX(0, storage->min), storage->max);
+        codes[i] = QD_MIN(QD_MAX(0, storage->min), storage->max);
     }
     memset(walk->gathered[1], 0, (size_t)(count * bytes));
     gather(walk, &walk->fine, first, count);
-    walk->precision->read(QD_F64, ones, 0, QD_GROUP - count, walk->gathered[0] + count * bytes);
-    walk->precision->read(QD_F64, codes, 0, QD_GROUP - count, walk->gathered[1] + count * bytes);
+    walk->precision->read[0](QD_F64, ones, 0, QD_GROUP - count, walk->gathered[0] + count * bytes);
+    walk->precision->read[1](QD_I64, codes, 0, QD_GROUP - count, walk->gathered[1] + count * bytes);
 }
 
 static int64_t whole_groups(int64_t count) {

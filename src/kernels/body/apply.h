@@ -3,16 +3,28 @@
  * that goes the same way for the whole tensor. */
 #pragma once
 
+#include "kernels/body/float8.h"
 #include "kernels/body/stages.h"
 
-STAGE void load_parameters(const float *source, const qd_tile *tile, int64_t index, floats *values) {
-    if (tile->shift == 0)
+/* Adding this to an f32 of modest size rounds it to a whole number, ties to even, and leaves that number in
+ * the low bits. Larger ones keep their order. The rest is integer work, for which processors have more units.
+ */
+#define SHIFTER 0x1.8p23F
+#define SHIFTER_BITS 0x4b400000U
+
+STAGE void load_parameters(const uint32_t *source, const qd_tile *tile, int64_t index, words *values) {
+    if (tile->shift == 0) {
         EACH (v)
-            values[v] = load(source + index + v * LANES);
-    else
-        EACH (v)
-            values[v] = splat(
-                source[(tile->offset + index + v * LANES / QD_MAX_LANES * QD_MAX_LANES) >> tile->shift]);
+            values[v] = load_words(source + index + v * LANES);
+        return;
+    }
+    EACH (v) {
+        uint32_t value;
+        memcpy(&value,
+               source + ((tile->offset + index + v * LANES / QD_MAX_LANES * QD_MAX_LANES) >> tile->shift),
+               sizeof value);
+        values[v] = splat_word(value);
+    }
 }
 
 STAGE bool admit_nans(bool nan_is_zero, floats *values) {
@@ -25,7 +37,7 @@ STAGE bool admit_nans(bool nan_is_zero, floats *values) {
 
 STAGE floats times_reciprocal(floats values, floats scales) {
     const floats reciprocals = 1 / scales;
-    const mask overflows = less(scales, splat(0x1.000008p-128F));
+    const mask overflows = exceeds(bits_of(splat(0x1.000008p-128F)), bits_of(scales));
     if (__builtin_expect(any(overflows, overflows), 0))
         return choose(overflows, values / scales, values * reciprocals);
     return values * reciprocals;
@@ -36,58 +48,55 @@ STAGE floats round_away(floats values) {
     return round_to_zero(values + with_sign_of(values, splat(0x1.fffffep-2F)));
 }
 
-/* From reals to codes that are not yet clamped. */
-STAGE void scale_and_round(const qd_arithmetic *how, float8 format, const floats *scales,
-                           const floats *zero_points, floats *values) {
-    if (how->profile == QD_TORCH)
+STAGE void divide(qd_profile profile, const words *scales, floats *values) {
+    if (profile == QD_TORCH)
         EACH (v)
-            values[v] = times_reciprocal(values[v], scales[v]);
+            values[v] = times_reciprocal(values[v], from_bits(scales[v]));
     else
         EACH (v)
-            values[v] = values[v] / scales[v];
-    if (how->has_float_codes)
-        EACH (v)
-            values[v] = round_to_float8(format, values[v]);
-    else if (how->profile == QD_TFLITE)
-        EACH (v)
-            values[v] = round_away(values[v]) + zero_points[v];
-    else
-        EACH (v)
-            values[v] = round_to_even(values[v]) + zero_points[v];
+            values[v] = values[v] / from_bits(scales[v]);
 }
 
-/* Returns `changed`, with one more for each value that the clamp changed. */
-STAGE words clamp(floats min, floats max, floats *values, words changed) {
-    EACH (v) {
-        const floats clamped = minimum(maximum(values[v], min), max);
-        changed = increment(changed, differ(clamped, values[v]));
-        values[v] = clamped;
+typedef struct {
+    words min, max; /* with SHIFTER_BITS added, as codes are */
+    words kept;     /* counts the codes that needed no clamp */
+} clamp;
+
+STAGE words clamped(clamp *bounds, words codes) {
+    const words within = signed_minimum(signed_maximum(codes, bounds->min), bounds->max);
+    bounds->kept = increment(bounds->kept, equal(within, codes));
+    return within;
+}
+
+/* The three ways through a group for integer codes. `values` come in divided and go out to be multiplied. */
+STAGE void through_integers(qd_direction direction, const qd_arithmetic *how, clamp *bounds,
+                            const words *zero_points, floats *values, words *codes) {
+    if (direction == QD_DEQUANTIZE) {
+        const uint32_t sign = (uint32_t)how->has_signed_codes << (how->code_bits - 1);
+        EACH (v)
+            codes[v] = (codes[v] ^ sign) + (SHIFTER_BITS - sign);
+    } else {
+        if (how->profile == QD_TFLITE)
+            EACH (v)
+                values[v] = round_away(values[v]);
+        EACH (v)
+            codes[v] = bits_of(values[v] + SHIFTER) + zero_points[v];
     }
-    return changed;
+    if (direction != QD_DEQUANTIZE || how->checks_codes)
+        EACH (v)
+            codes[v] = clamped(bounds, codes[v]);
+    EACH (v)
+        values[v] = from_bits(codes[v] - zero_points[v]) - SHIFTER;
 }
 
-STAGE void read_codes(const qd_arithmetic *how, float8 format, const char *input, floats *values) {
-    const uint32_t sign = (uint32_t)how->has_signed_codes << (how->code_bits - 1);
-    words patterns[VECTORS];
-    load_code_group(how->code_bits, input, patterns);
-    if (how->has_float_codes)
+STAGE void through_float8(qd_direction direction, const float8 *format, words *kept, floats *values,
+                          words *codes) {
+    if (direction == QD_DEQUANTIZE)
         EACH (v)
-            values[v] = decode_float8(format, patterns[v]);
+            values[v] = decode_float8(format, codes[v]);
     else
         EACH (v)
-            values[v] = to_floats((patterns[v] ^ sign) - sign);
-}
-
-STAGE void write_codes(const qd_arithmetic *how, float8 format, const floats *values, char *output,
-                       bool bypass_cache) {
-    words patterns[VECTORS];
-    if (how->has_float_codes)
-        EACH (v)
-            patterns[v] = encode_float8(format, values[v]);
-    else
-        EACH (v)
-            patterns[v] = to_words(values[v]);
-    store_code_group(how->code_bits, patterns, output, bypass_cache);
+            codes[v] = round_to_float8(format, &values[v], kept);
 }
 
 STAGE int64_t sum_of_lanes(words counts) {
@@ -101,51 +110,75 @@ STAGE int64_t sum_of_lanes(words counts) {
 /* Both structs come by value, so that no store can change them. */
 STAGE int64_t apply(qd_direction direction, qd_arithmetic how, qd_tile tile) {
     const float8 format = float8_of(how.codes);
-    const floats min = splat((float)how.min), max = splat((float)how.max);
-    const int input_step = (direction == QD_DEQUANTIZE ? how.code_bits : how.real_bits) * VECTORS * LANES / 8;
-    const int output_step = (direction == QD_QUANTIZE ? how.code_bits : how.real_bits) * VECTORS * LANES / 8;
+    clamp bounds = {splat_word(SHIFTER_BITS + (uint32_t)(int32_t)how.min),
+                    splat_word(SHIFTER_BITS + (uint32_t)(int32_t)how.max), splat_word(0)};
+    const int real_bits = how.real == QD_F32 ? 32 : 16;
+    const int input_step = (direction == QD_DEQUANTIZE ? how.code_bits : real_bits) * VECTORS * LANES / 8;
+    const int output_step = (direction == QD_QUANTIZE ? how.code_bits : real_bits) * VECTORS * LANES / 8;
     const char *input = tile.input;
     char *output = tile.output;
-    words changed = {0};
     for (int64_t index = 0; index < tile.count; index += (int64_t)VECTORS * LANES) {
-        floats values[VECTORS], scales[VECTORS], zero_points[VECTORS] = {0};
+        floats values[VECTORS];
+        words codes[VECTORS], scales[VECTORS], zero_points[VECTORS] = {0};
         for (int line = 0; line < input_step; line += CACHE_LINE)
-            prefetch(input, PREFETCH_BYTES + line);
+            prefetch(input, tile.ahead + line);
         load_parameters(tile.scales, &tile, index, scales);
-        if (tile.zero_points)
+        if (tile.zero_points && !how.has_float_codes)
             load_parameters(tile.zero_points, &tile, index, zero_points);
         if (direction == QD_DEQUANTIZE) {
-            read_codes(&how, format, input, values);
+            load_code_group(how.code_bits, input, codes);
         } else {
             load_real_group(how.real, input, values);
             if (!admit_nans(how.nan_is_zero, values))
                 return QD_BAD_INPUT;
-            scale_and_round(&how, format, scales, zero_points, values);
+            divide(how.profile, scales, values);
         }
-        if (direction != QD_DEQUANTIZE || how.checks_codes)
-            changed = clamp(min, max, values, changed);
+        if (how.has_float_codes)
+            through_float8(direction, &format, &bounds.kept, values, codes);
+        else
+            through_integers(direction, &how, &bounds, zero_points, values, codes);
         if (direction == QD_QUANTIZE) {
-            write_codes(&how, format, values, output, tile.bypass_cache);
+            store_code_group(how.code_bits, codes, output, tile.bypass_cache);
         } else {
             EACH (v)
-                values[v] = (values[v] - zero_points[v]) * scales[v];
+                values[v] = values[v] * from_bits(scales[v]);
             store_real_group(how.real, values, output, tile.bypass_cache);
         }
         input += input_step;
         output += output_step;
     }
-    const int64_t count = sum_of_lanes(changed);
-    return direction == QD_DEQUANTIZE && count ? QD_BAD_INPUT : count;
+    const int64_t changed = tile.count - sum_of_lanes(bounds.kept);
+    if (direction == QD_DEQUANTIZE)
+        return how.checks_codes && changed ? QD_BAD_INPUT : 0;
+    return changed;
+}
+
+/* The choices that bring constants with them get loops of their own, so that the constants stay in registers.
+ */
+STAGE int64_t apply_in_own_loop(qd_direction direction, qd_arithmetic how, const qd_tile *tile) {
+    const int width = how.has_float_codes             ? 0
+                      : direction == QD_FAKE_QUANTIZE ? 4
+                                                      : __builtin_ctz((unsigned)how.code_bits);
+    const qd_dtype real = how.real;
+    int64_t result = 0;
+    AS_CONSTANT (power, 0, 4, width)
+        AS_CONSTANT (is_f32, false, true, real == QD_F32) {
+            how.has_float_codes = power == 0;
+            how.code_bits = power == 0 ? 8 : 1 << power;
+            how.real = is_f32 ? QD_F32 : real == QD_F16 ? QD_F16 : QD_BF16;
+            result = apply(direction, how, *tile);
+        }
+    return result;
 }
 
 static int64_t quantize(const qd_arithmetic *how, const qd_tile *tile) {
-    return apply(QD_QUANTIZE, *how, *tile);
+    return apply_in_own_loop(QD_QUANTIZE, *how, tile);
 }
 static int64_t dequantize(const qd_arithmetic *how, const qd_tile *tile) {
-    return apply(QD_DEQUANTIZE, *how, *tile);
+    return apply_in_own_loop(QD_DEQUANTIZE, *how, tile);
 }
 static int64_t fake_quantize(const qd_arithmetic *how, const qd_tile *tile) {
-    return apply(QD_FAKE_QUANTIZE, *how, *tile);
+    return apply_in_own_loop(QD_FAKE_QUANTIZE, *how, tile);
 }
 
 /* Sums in QD_MAX_LANES columns whatever the vector's width, so that the order of additions is always the

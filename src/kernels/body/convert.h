@@ -26,7 +26,6 @@
         }                                                                                    \
         break;
 #define READ(dtype, type) READ_AS(dtype, type, element)
-#define READ_SMALL_INTEGER(dtype, type) READ_AS(dtype, type, (int32_t)element)
 #define READ_SMALL(dtype, type) READ_AS(dtype, type, qd_small_float_value(qd_small_float_of(dtype), element))
 #define READ_PACKED(dtype, bits, sign)                               \
     case dtype:                                                      \
@@ -75,20 +74,27 @@ static void read_doubles(qd_dtype dtype, const void *data, int64_t first, int64_
     }
 }
 
-/* For scales and zero points, so a 64-bit integer is known to be small. */
-static void read_floats(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *singles) {
+static void read_scales(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *singles) {
     float *restrict values = singles;
-    for (; (dtype == QD_F16 || dtype == QD_BF16) && count >= LANES; count -= LANES) {
+    for (; dtype != QD_F64 && count >= LANES; count -= LANES) {
         const floats widened = load_reals(dtype, data, first);
         memcpy(values, &widened, sizeof widened);
         values += LANES;
         first += LANES;
     }
     switch (dtype) {
-        INTEGERS(READ_SMALL_INTEGER)
         REALS(READ)
         READ_SMALL(QD_F16, uint16_t)
         READ_SMALL(QD_BF16, uint16_t)
+    default:
+        break;
+    }
+}
+
+static void read_zero_points(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *integers) {
+    int32_t *restrict values = integers;
+    switch (dtype) {
+        INTEGERS(READ)
     default:
         break;
     }

@@ -21,79 +21,115 @@ STAGE void raise_stored(void *stored, int64_t index, words lanes) {
     memcpy(place, &higher, sizeof higher);
 }
 
-static __attribute__((noinline)) floats load_at_limit(qd_dtype dtype, const char *data, const char *limit) {
-    char padded[sizeof(floats)] = {0};
-    memcpy(padded, data, (size_t)(limit - data));
-    return load_reals(dtype, padded, 0);
-}
-
-/* Raises each lane by its column of the span's rows, from the element `index` on. Lanes from `count` on are
- * left as they are. */
-STAGE reach_lanes raised_by_columns(const qd_span *span, reach_lanes reach, int64_t index, int64_t count) {
+/* As load_reals, but lanes from `count` on are 0. */
+STAGE floats load_some(const qd_span *span, const char *data, int64_t count) {
     static const uint32_t edge[2 * QD_MAX_LANES] = {~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U,
                                                     ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U};
-    const int64_t ahead =
-        span->rows == 1 ? PREFETCH_BYTES : QD_MAX(PREFETCH_BYTES, span->rows * span->width * span->bytes);
-    for (int64_t row = 0; row < span->rows; row++) {
-        const char *data = (const char *)span->input + (row * span->width + index) * span->bytes;
-        prefetch(data, ahead);
-        if (count >= LANES) {
-            reach = raised(span, reach, load_reals(span->dtype, data, 0));
-            continue;
+    floats values;
+    if (__builtin_expect((const char *)span->limit - data >= (ptrdiff_t)LANES * span->bytes, 1)) {
+        values = load_reals(span->dtype, data, 0);
+    } else {
+        char padded[sizeof(floats)] = {0};
+        for (int64_t i = 0; i < count * span->bytes; i++)
+            padded[i] =
+                ((const volatile char *)data)[i]; /* a call of memcpy would spill the loop's vectors */
+        values = load_reals(span->dtype, padded, 0);
+    }
+    return from_bits(bits_of(values) & load_words(edge + QD_MAX_LANES - count));
+}
+
+/* Raises each lane by its share of `count` elements from `index` on, in each of the span's rows. */
+STAGE reach_lanes reach_of(const qd_span *span, int64_t index, int64_t count) {
+    const int64_t row_bytes = span->width * span->bytes;
+    const int64_t ahead = span->rows == 1 ? QD_AHEAD : QD_MAX(QD_AHEAD, span->rows * row_bytes);
+    const char *start = (const char *)span->input + index * span->bytes;
+    reach_lanes reach = {0};
+    for (int64_t row = 0; row < span->rows; row++, start += row_bytes) {
+        int64_t done = 0;
+        for (; done + LANES <= count; done += LANES) {
+            prefetch(start, done * span->bytes + ahead);
+            reach = raised(span, reach, load_reals(span->dtype, start, done));
         }
-        const bool has_room = (const char *)span->limit - data >= (ptrdiff_t)LANES * span->bytes;
-        const floats values =
-            has_room ? load_reals(span->dtype, data, 0) : load_at_limit(span->dtype, data, span->limit);
-        reach = raised(span, reach, from_bits(bits_of(values) & load_words(edge + QD_MAX_LANES - count)));
+        if (done < count) {
+            prefetch(start, done * span->bytes + ahead);
+            reach = raised(span, reach, load_some(span, start + done * span->bytes, count - done));
+        }
     }
     return reach;
 }
 
-STAGE void raise_columns(const qd_span *span, qd_reach reach) {
-    for (int64_t index = 0; index < span->count; index += LANES) {
-        const reach_lanes lanes = raised_by_columns(span, (reach_lanes){0}, index, span->count - index);
-        raise_stored(reach.above, index, lanes.above);
-        if (!span->symmetric)
-            raise_stored(reach.below, index, lanes.below);
-    }
+STAGE void store_reach(const qd_span *span, qd_reach reach, int64_t index, reach_lanes lanes) {
+    raise_stored(reach.above, index, lanes.above);
+    if (!span->symmetric)
+        raise_stored(reach.below, index, lanes.below);
 }
 
-/* Lane i of the result is the greatest lane of vector i. */
-STAGE words fold(words *vectors) {
+STAGE void raise_columns(const qd_span *span, qd_reach reach) {
+    int64_t index = 0;
+    for (; index + LANES <= span->count; index += LANES)
+        store_reach(span, reach, index, reach_of(span, index, LANES));
+    if (index < span->count)
+        store_reach(span, reach, index, reach_of(span, index, span->count - index));
+}
+
+STAGE words halved(words a, words b) { return signed_maximum(even_lanes(a, b), odd_lanes(a, b)); }
+
+/* Lane i of the result is the greatest lane of block i. */
+STAGE reach_lanes fold(reach_lanes *blocks) {
 #pragma GCC unroll 4
     for (int count = LANES / 2; count >= 1; count /= 2)
 #pragma GCC unroll 8
         for (int64_t i = 0; i < count; i++)
-            vectors[i] = signed_maximum(even_lanes(vectors[2 * i], vectors[2 * i + 1]),
-                                        odd_lanes(vectors[2 * i], vectors[2 * i + 1]));
-    return vectors[0];
+            blocks[i] = (reach_lanes){halved(blocks[2 * i].below, blocks[2 * i + 1].below),
+                                      halved(blocks[2 * i].above, blocks[2 * i + 1].above)};
+    return blocks[0];
+}
+
+/* Blocks of `length` in one row, which is most of the work on weights. Returns how many it took. */
+STAGE int64_t raise_full_blocks(qd_span span, qd_reach reach, int64_t length) {
+    span.rows = 1;
+    const int64_t count = QD_MIN(span.count, span.width - span.column) / length / LANES * LANES;
+    for (int64_t first = 0; first < count; first += LANES) {
+        reach_lanes blocks[LANES];
+#pragma GCC unroll 16
+        for (int block = 0; block < LANES; block++)
+            blocks[block] = reach_of(&span, (first + block) * length, length);
+        store_reach(&span, reach, first, fold(blocks));
+    }
+    return count;
 }
 
 STAGE void raise_blocks(const qd_span *span, qd_reach reach) {
-    int64_t index = 0, column = span->column, block_left = span->block - column % span->block;
-    for (int64_t first_block = 0; index < span->count; first_block += LANES) {
-        words below[LANES], above[LANES];
+    int64_t first = 0, block_left = span->block - span->column % span->block;
+    if (span->rows == 1 && span->block == 32 && block_left == 32 && !span->nan_is_zero)
+        first = raise_full_blocks(*span, reach, 32);
+    int64_t index = first * span->block, row_left = span->width - span->column - index;
+    for (; index < span->count; first += LANES) {
+        reach_lanes blocks[LANES];
         for (int block = 0; block < LANES; block++) {
-            const int64_t length = QD_MIN(QD_MIN(block_left, span->width - column), span->count - index);
-            reach_lanes lanes = {0};
-            for (int64_t done = 0; done < length; done += LANES)
-                lanes = raised_by_columns(span, lanes, index + done, length - done);
-            below[block] = lanes.below;
-            above[block] = lanes.above;
+            row_left = row_left == 0 ? span->width : row_left;
+            const int64_t length = QD_MIN(QD_MIN(block_left, row_left), span->count - index);
+            blocks[block] = length ? reach_of(span, index, length) : (reach_lanes){0};
             index += length;
-            column = column + length == span->width ? 0 : column + length;
+            row_left -= length;
             block_left = span->block;
         }
-        raise_stored(reach.above, first_block, fold(above));
-        if (!span->symmetric)
-            raise_stored(reach.below, first_block, fold(below));
+        store_reach(span, reach, first, fold(blocks));
     }
 }
 
-static void raise_reach(const qd_span *given, qd_reach reach) {
-    const qd_span span = *given;
+STAGE void raise_reach_of(qd_dtype dtype, bool symmetric, qd_span span, qd_reach reach) {
+    span.dtype = dtype;
+    span.bytes = dtype == QD_F32 ? 4 : 2;
+    span.symmetric = symmetric;
     if (span.block == 1)
         raise_columns(&span, reach);
     else
         raise_blocks(&span, reach);
+}
+
+static void raise_reach(const qd_span *span, qd_reach reach) {
+    AS_CONSTANT (dtype, QD_F32, QD_BF16, span->dtype)
+        AS_CONSTANT (symmetric, false, true, span->symmetric)
+            raise_reach_of(dtype, symmetric, *span, reach);
 }

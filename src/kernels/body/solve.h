@@ -11,6 +11,8 @@ typedef struct {
     double middle; /* the symmetric zero point */
     double shift;  /* tflite derives unsigned codes from signed ones */
     double least_scale, greatest_scale;
+    bool is_double;
+    bool may_overflow; /* the width of a range */
 } rule_terms;
 
 STAGE rule_terms terms_of(const qd_rule *rule) {
@@ -35,8 +37,9 @@ STAGE rule_terms terms_of(const qd_rule *rule) {
 }
 
 /* Returns the zero point, before it is clamped. */
-STAGE double solve_one(qd_profile profile, bool symmetric, bool is_double, const rule_terms *terms, double lo,
-                       double hi, double *scale) {
+STAGE double solve_one(qd_profile profile, bool symmetric, const rule_terms *terms, double lo, double hi,
+                       double *scale) {
+    const bool is_double = terms->is_double;
     if (profile == QD_TFLITE) {
         const double margin = !symmetric && hi - lo < 1e-6 ? 1e-6 : 0;
         hi = symmetric ? greater(hi, 5e-7) : hi + margin;
@@ -44,7 +47,8 @@ STAGE double solve_one(qd_profile profile, bool symmetric, bool is_double, const
     }
     const double steps = terms->qmax - terms->qmin, largest = is_double ? DBL_MAX : FLT_MAX;
     const double width = in_precision(is_double, in_precision(is_double, hi) - in_precision(is_double, lo));
-    const double step = lesser(width > largest ? hi / steps - lo / steps : width / steps, largest);
+    const double step =
+        lesser(terms->may_overflow && width > largest ? hi / steps - lo / steps : width / steps, largest);
     *scale = in_precision(is_double, step);
     if (profile == QD_TORCH) {
         *scale = greater(*scale, 0x1p-23);
@@ -60,29 +64,36 @@ STAGE double solve_one(qd_profile profile, bool symmetric, bool is_double, const
     return is_tiny ? 0 : zero_point;
 }
 
-STAGE void solve_all(qd_profile profile, bool symmetric, bool is_double, rule_terms terms,
-                     const double *below, const double *above, int64_t count, double *restrict scales,
+STAGE void solve_all(qd_profile profile, bool symmetric, rule_terms terms, const double *below,
+                     const double *above, int64_t count, double *restrict scales,
                      double *restrict zero_points) {
     for (int64_t i = 0; i < count; i++) {
         double scale;
         const double lo = -(symmetric ? above[i] : below[i]);
-        const double zero_point = solve_one(profile, symmetric, is_double, &terms, lo, above[i], &scale);
+        const double zero_point = solve_one(profile, symmetric, &terms, lo, above[i], &scale);
         scales[i] = lesser(greater(scale, terms.least_scale), terms.greatest_scale);
         zero_points[i] = lesser(greater(zero_point, terms.qmin), terms.qmax);
     }
 }
 
+static bool reach_within(const qd_rule *rule, const double *below, const double *above, int64_t count,
+                         double limit) {
+    return !any_outside(64, above, 0, count, 0, qd_double_bits(limit)) &&
+           (rule->symmetric || !any_outside(64, below, 0, count, 0, qd_double_bits(limit)));
+}
+
 static bool solve(const qd_rule *rule, const double *below, const double *above, int64_t count,
                   double *scales, double *zero_points) {
-    const uint64_t finite = qd_double_bits(DBL_MAX);
-    if (any_outside(64, above, 0, count, 0, finite) ||
-        (!rule->symmetric && any_outside(64, below, 0, count, 0, finite)))
+    const bool is_usual = !rule->is_double && reach_within(rule, below, above, count, FLT_MAX / 2);
+    if (!is_usual && !reach_within(rule, below, above, count, DBL_MAX))
         return false;
-    const rule_terms terms = terms_of(rule);
-    /* Unrolled, so that each rule gets a loop of its own. */
-#pragma GCC unroll 12
-    for (int variant = 0; variant < QD_PROFILE_COUNT * 4; variant++)
-        if (variant == (int)rule->profile * 4 + rule->symmetric * 2 + rule->is_double)
-            solve_all(variant / 4, variant & 2, variant & 1, terms, below, above, count, scales, zero_points);
+    rule_terms terms = terms_of(rule);
+    AS_CONSTANT (profile, QD_ONNX, QD_TFLITE, rule->profile)
+        AS_CONSTANT (symmetric, false, true, rule->symmetric)
+            AS_CONSTANT (usual, false, true, is_usual) {
+                terms.is_double = !usual && rule->is_double;
+                terms.may_overflow = !usual;
+                solve_all(profile, symmetric, terms, below, above, count, scales, zero_points);
+            }
     return true;
 }

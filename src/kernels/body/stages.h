@@ -45,45 +45,6 @@ STAGE void store_real_group(qd_dtype dtype, const floats *values, char *output, 
     }
 }
 
-/* An 8-bit float, in the terms that f32 lanes need. */
-typedef struct {
-    int dropped; /* bits of an f32's fraction */
-    float smallest, smallest_normal, largest_pattern, past_largest;
-} float8;
-
-STAGE float8 float8_of(qd_dtype dtype) {
-    const qd_small_float format = qd_small_float_of(dtype == QD_F8E4M3FN ? QD_F8E4M3FN : QD_F8E5M2);
-    return (float8){23 - format.fraction_bits, (float)qd_small_float_value(format, 1),
-                    (float)qd_power_of_two(1 - format.bias), (float)format.largest,
-                    format.has_infinity ? INFINITY : NAN};
-}
-
-/* Adding a power of two whose last place is the format's does the rounding. */
-STAGE floats round_to_float8(float8 format, floats values) {
-    const floats magnitude = minimum(magnitude_of(values), splat(0x1p20F));
-    const floats power = maximum(from_bits(bits_of(magnitude) & 0x7f800000), splat(format.smallest_normal));
-    const floats shifter = from_bits(bits_of(power) + ((uint32_t)format.dropped << 23));
-    return with_sign_of(values, (magnitude + shifter) - shifter);
-}
-
-/* A pattern counts the subnormal steps up to the smallest normal, and the normal steps from there on. */
-STAGE words encode_float8(float8 format, floats values) {
-    const floats magnitude = magnitude_of(values), edge = splat(format.smallest_normal);
-    const words subnormal_steps = to_words(minimum(magnitude, edge) * (1 / format.smallest));
-    const words normal_steps = (bits_of(maximum(magnitude, edge)) - bits_of(edge)) >> format.dropped;
-    return (subnormal_steps + normal_steps) | (bits_of(values) >> 24 & 0x80);
-}
-
-STAGE floats decode_float8(float8 format, words patterns) {
-    const floats steps = to_floats(patterns & 0x7f), edge = splat(format.smallest_normal);
-    const floats subnormal = steps * format.smallest;
-    const floats normal = from_bits(((patterns & 0x7f) << format.dropped) + (bits_of(edge) - (1U << 23)));
-    floats magnitude = choose(less(subnormal, edge), subnormal, normal);
-    magnitude = choose(less(splat(format.largest_pattern), steps), splat(format.past_largest), magnitude);
-    magnitude = choose(less(splat(format.largest_pattern + 1), steps), splat(NAN), magnitude);
-    return from_bits(bits_of(magnitude) | (patterns & 0x80) << 24);
-}
-
 /* One byte for each code of a packed group. */
 STAGE words unpack(int bits, const char *input) {
     if (bits == 4) {

@@ -8,11 +8,15 @@
 /* Inlined so that vectors stay in registers, and so that a constant argument removes a branch. */
 #define STAGE static inline __attribute__((always_inline))
 
+/* Runs a statement with `name` equal to `value`, which lies from `first` to `last`. The compiler makes a copy
+ * of the statement for each of those, with the name a constant in it. */
+#define AS_CONSTANT(name, first, last, value) \
+    _Pragma("GCC unroll 8") for (int name = (first); (name) <= (last); (name)++) if ((name) == (int)(value))
+
 #define SIGN 0x80000000U
 
 enum {
-    CACHE_LINE = 64,
-    PREFETCH_BYTES = 4096
+    CACHE_LINE = 64
 };
 
 STAGE floats splat(float value) { return value - (floats){0}; }
@@ -32,7 +36,6 @@ STAGE words load_words(const void *data) {
 
 STAGE words bits_of(floats values) { return load_words(&values); }
 STAGE floats from_bits(words bits) { return load(&bits); }
-STAGE floats magnitude_of(floats values) { return from_bits(bits_of(values) & ~SIGN); }
 STAGE floats with_sign_of(floats source, floats magnitude) {
     return from_bits(bits_of(magnitude) | (bits_of(source) & SIGN));
 }

@@ -11,21 +11,17 @@ typedef __m256 floats;
 typedef uint32_t words __attribute__((vector_size(32)));
 typedef __m256 mask;
 
-static inline floats minimum(floats a, floats b) { return _mm256_min_ps(a, b); }
-static inline floats maximum(floats a, floats b) { return _mm256_max_ps(a, b); }
+static inline words signed_minimum(words a, words b) {
+    return (words)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
 static inline words signed_maximum(words a, words b) {
     return (words)_mm256_max_epi32((__m256i)a, (__m256i)b);
-}
-static inline floats round_to_even(floats a) {
-    return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 static inline floats round_to_zero(floats a) {
     return _mm256_round_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }
-static inline words to_words(floats a) { return (words)_mm256_cvttps_epi32(a); }
-static inline floats to_floats(words a) { return _mm256_cvtepi32_ps((__m256i)a); }
-static inline mask less(floats a, floats b) { return _mm256_cmp_ps(a, b, _CMP_LT_OQ); }
-static inline mask differ(floats a, floats b) { return _mm256_cmp_ps(a, b, _CMP_NEQ_UQ); }
+static inline mask exceeds(words a, words b) { return (mask)_mm256_cmpgt_epi32((__m256i)a, (__m256i)b); }
+static inline mask equal(words a, words b) { return (mask)_mm256_cmpeq_epi32((__m256i)a, (__m256i)b); }
 static inline mask either_is_nan(floats a, floats b) { return _mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
 static inline bool any(mask a, mask b) { return _mm256_movemask_ps(_mm256_or_ps(a, b)); }
 static inline bool any_bit(words a, words bits) { return !_mm256_testz_si256((__m256i)a, (__m256i)bits); }
@@ -51,10 +47,9 @@ static inline floats load_f16(const void *data) { return _mm256_cvtph_ps(_mm_loa
 
 static inline words narrow_to_8(words a, words b, words c, words d) {
     const words order = {0, 4, 1, 5, 2, 6, 3, 7};
-    const words first = (words)_mm256_packs_epi32((__m256i)a, (__m256i)b) & 0x00ff00ff;
-    const words second = (words)_mm256_packs_epi32((__m256i)c, (__m256i)d) & 0x00ff00ff;
-    return (words)_mm256_permutevar8x32_epi32(_mm256_packus_epi16((__m256i)first, (__m256i)second),
-                                              (__m256i)order);
+    const __m256i first = _mm256_packus_epi32((__m256i)(a & 0xff), (__m256i)(b & 0xff));
+    const __m256i second = _mm256_packus_epi32((__m256i)(c & 0xff), (__m256i)(d & 0xff));
+    return (words)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second), (__m256i)order);
 }
 
 static inline words narrow_to_16(words a, words b) {

@@ -11,21 +11,17 @@ typedef __m512 floats;
 typedef uint32_t words __attribute__((vector_size(64)));
 typedef __mmask16 mask;
 
-static inline floats minimum(floats a, floats b) { return _mm512_min_ps(a, b); }
-static inline floats maximum(floats a, floats b) { return _mm512_max_ps(a, b); }
+static inline words signed_minimum(words a, words b) {
+    return (words)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
 static inline words signed_maximum(words a, words b) {
     return (words)_mm512_max_epi32((__m512i)a, (__m512i)b);
-}
-static inline floats round_to_even(floats a) {
-    return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 static inline floats round_to_zero(floats a) {
     return _mm512_roundscale_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }
-static inline words to_words(floats a) { return (words)_mm512_cvttps_epi32(a); }
-static inline floats to_floats(words a) { return _mm512_cvtepi32_ps((__m512i)a); }
-static inline mask less(floats a, floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
-static inline mask differ(floats a, floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ); }
+static inline mask exceeds(words a, words b) { return _mm512_cmpgt_epi32_mask((__m512i)a, (__m512i)b); }
+static inline mask equal(words a, words b) { return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b); }
 static inline mask either_is_nan(floats a, floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q); }
 static inline bool any(mask a, mask b) { return !_kortestz_mask16_u8(a, b); }
 static inline bool any_bit(words a, words bits) { return _mm512_test_epi32_mask((__m512i)a, (__m512i)bits); }
@@ -52,18 +48,17 @@ static inline words load_16(const void *data) {
 }
 static inline floats load_f16(const void *data) { return _mm512_cvtph_ps(_mm256_loadu_si256(data)); }
 
-/* The packing instructions work within each 128 bits, so a permutation follows them. */
-static inline words narrow_to_8(words a, words b, words c, words d) {
-    const words order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    const words first = (words)_mm512_packs_epi32((__m512i)a, (__m512i)b) & 0x00ff00ff;
-    const words second = (words)_mm512_packs_epi32((__m512i)c, (__m512i)d) & 0x00ff00ff;
-    return (words)_mm512_permutexvar_epi32((__m512i)order,
-                                           _mm512_packus_epi16((__m512i)first, (__m512i)second));
+static inline words narrow_to_16(words a, words b) {
+    const words even_halves = evens * 0x20002 + 0x20000;
+    return (words)_mm512_permutex2var_epi16((__m512i)a, (__m512i)even_halves, (__m512i)b);
 }
 
-static inline words narrow_to_16(words a, words b) {
-    const __m512i packed = _mm512_packus_epi32((__m512i)(a & 0xffff), (__m512i)(b & 0xffff));
-    return (words)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
+/* Packing works within each 128 bits, so a permutation follows it. */
+static inline words narrow_to_8(words a, words b, words c, words d) {
+    const __m512i first = (__m512i)(narrow_to_16(a, b) & 0x00ff00ff),
+                  second = (__m512i)(narrow_to_16(c, d) & 0x00ff00ff);
+    return (words)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                           _mm512_packus_epi16(first, second));
 }
 
 static inline words narrow_to_f16(floats a, floats b) {

@@ -11,15 +11,11 @@ typedef float32x4_t floats;
 typedef uint32x4_t words;
 typedef uint32x4_t mask;
 
-static inline floats minimum(floats a, floats b) { return vminq_f32(a, b); }
-static inline floats maximum(floats a, floats b) { return vmaxq_f32(a, b); }
+static inline words signed_minimum(words a, words b) { return (words)vminq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline words signed_maximum(words a, words b) { return (words)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
-static inline floats round_to_even(floats a) { return vrndnq_f32(a); }
 static inline floats round_to_zero(floats a) { return vrndq_f32(a); }
-static inline words to_words(floats a) { return (words)vcvtq_s32_f32(a); }
-static inline floats to_floats(words a) { return vcvtq_f32_s32((int32x4_t)a); }
-static inline mask less(floats a, floats b) { return vcltq_f32(a, b); }
-static inline mask differ(floats a, floats b) { return ~vceqq_f32(a, b); }
+static inline mask exceeds(words a, words b) { return vcgtq_s32((int32x4_t)a, (int32x4_t)b); }
+static inline mask equal(words a, words b) { return vceqq_u32(a, b); }
 static inline mask either_is_nan(floats a, floats b) { return ~(vceqq_f32(a, a) & vceqq_f32(b, b)); }
 static inline bool any(mask a, mask b) { return vmaxvq_u32(a | b); }
 static inline bool any_bit(words a, words bits) { return vmaxvq_u32(a & bits); }

@@ -10,20 +10,14 @@ typedef float floats;
 typedef uint32_t words;
 typedef bool mask;
 
-/* Neither operand is a NaN, nor are they zeros of different signs. */
-static inline floats minimum(floats a, floats b) { return a < b ? a : b; }
-static inline floats maximum(floats a, floats b) { return a > b ? a : b; }
+/* Here and in exceeds, lanes are in two's complement. */
+static inline words signed_minimum(words a, words b) { return (int32_t)a < (int32_t)b ? a : b; }
 static inline words signed_maximum(words a, words b) { return (int32_t)a > (int32_t)b ? a : b; }
 
-static inline floats round_to_even(floats a) { return rintf(a); }
 static inline floats round_to_zero(floats a) { return truncf(a); }
 
-/* Between whole numbers and their two's complement. */
-static inline words to_words(floats a) { return (words)(int32_t)a; }
-static inline floats to_floats(words a) { return (floats)(int32_t)a; }
-
-static inline mask less(floats a, floats b) { return a < b; }
-static inline mask differ(floats a, floats b) { return a != b; }
+static inline mask exceeds(words a, words b) { return (int32_t)a > (int32_t)b; }
+static inline mask equal(words a, words b) { return a == b; }
 static inline mask either_is_nan(floats a, floats b) { return isunordered(a, b); }
 static inline bool any(mask a, mask b) { return a || b; }
 static inline bool any_bit(words a, words bits) { return a & bits; }
@@ -59,7 +53,7 @@ static inline floats load_f16(const void *data) {
     return (floats)qd_small_float_value(qd_small_float_of(QD_F16), load_16(data));
 }
 
-/* The low 8 bits of lanes that fit 16, the low 16 bits of any, or f16s, side by side in one vector. */
+/* The low 8 or 16 bits of each lane, or each lane as an f16, side by side in one vector. */
 static inline words narrow_to_8(words a, words b, words c, words d) {
     return (a & 0xff) | (b & 0xff) << 8 | (c & 0xff) << 16 | d << 24;
 }
