@@ -82,7 +82,7 @@ static inline void move_lines(const line *input, size_t reads, line *output, siz
     for (size_t step = 0; step < steps; step++) {
         line sum = {0};
         for (size_t i = 0; i < reads; i++) {
-            __builtin_prefetch(input + 64);
+            __builtin_prefetch(input + 256);
             sum ^= *input++;
         }
         for (size_t i = 0; i < writes; i++)

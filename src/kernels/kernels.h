@@ -9,7 +9,7 @@ enum {
     QD_MAX_LANES = 16,     /* of a vector; every scratch array has this much to spare at its end */
     QD_GROUP = 64,         /* a tile holds a multiple of this many elements */
     QD_SHARED_BY_ALL = 62, /* as a tile's shift */
-    QD_AHEAD = 4096,       /* bytes that memory delivers in the time that one fetch takes */
+    QD_AHEAD = 16384,      /* bytes to prefetch by, so that memory is never idle */
     QD_BAD_INPUT = -1
 };
 
@@ -75,9 +75,10 @@ typedef struct {
     /* Convert scales, and zero points, from `first` on: to float and int32_t, or both to double. */
     void (*read[2])(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *values);
 
-    /* values[i] = source[map[i]]. The map seldom falls by more than `fall` from one entry to a near one, and
-     * QD_MAX_LANES entries before the source may be read too. */
-    void (*gather)(const void *source, const int32_t *map, int fall, int64_t count, void *values);
+    /* values[a][i] = sources[a][map[i]], for 1 or 2 arrays. The map mostly rises by 0 or 1, and seldom falls
+     * by more than `fall`. QD_MAX_LANES entries before a source may be read too. */
+    void (*gather)(int arrays, char *const *sources, const int32_t *map, int fall, int64_t count,
+                   char *const *values);
 } qd_precision;
 
 typedef struct {

@@ -10,7 +10,7 @@ enum {
     WINDOW_BYTES = 16 * 1024,
     SOLVED_AT_ONCE = 256,
     ROWS_AT_ONCE = 8,       /* more streams than this defeat prefetching, */
-    ELEMENTS_AT_ONCE = 1024 /* unless they lie this close together */
+    ELEMENTS_AT_ONCE = 4096 /* unless they lie this close together */
 };
 
 typedef struct {
@@ -53,11 +53,16 @@ static void raise_reach(const search *in, int64_t index, int64_t scale, qd_span 
  * element `start`, and has the scale `scale`. */
 static void clip(const search *in, const qd_axis *axis, int64_t start, int64_t scale, int64_t *from,
                  int64_t *to) {
-    const int64_t first_block = QD_MAX(in->first_scale - scale, 0) / axis->scale_stride;
-    const int64_t end_block = QD_MIN(qd_divide_up(in->end_scale - scale, axis->scale_stride),
-                                     qd_divide_up(axis->size, axis->block));
-    *from = QD_MAX(first_block * axis->block, (in->first - start) / axis->stride);
-    *to = QD_MIN(QD_MIN(end_block * axis->block, axis->size), qd_divide_up(in->end - start, axis->stride));
+    *from = 0;
+    *to = axis->size;
+    if (scale < in->first_scale)
+        *from = (in->first_scale - scale) / axis->scale_stride * axis->block;
+    if (start < in->first)
+        *from = QD_MAX(*from, (in->first - start) / axis->stride);
+    if (axis == in->slab->plan->layout.axes || scale + axis[-1].scale_stride > in->end_scale)
+        *to = QD_MIN(*to, qd_divide_up(in->end_scale - scale, axis->scale_stride) * axis->block);
+    if (start + axis->size * axis->stride > in->end)
+        *to = QD_MIN(*to, qd_divide_up(in->end - start, axis->stride));
 }
 
 static void search_rows(const search *in, const qd_axis *last, int64_t start, int64_t scale, int64_t rows) {

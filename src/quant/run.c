@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum {
-    BANDS_AT_ONCE = 4096, /* elements whose scales are computed and then used while they are in the cache */
+    BANDS_AT_ONCE = 8192, /* elements whose scales are computed and then used while they are in the cache */
     CACHED_BYTES = 256 << 10,
     MEASURED_AT_ONCE = 2048,
     BYPASS_CACHE_FROM = 8 << 20 /* bytes of output */
@@ -105,7 +105,8 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
         qd_walk_tile(walk, first, QD_MIN(end - first, most), &tile);
         tile.input = qd_slab_input(slab, first);
         tile.output = slab->output + qd_dtype_bytes(slab->plan->output_dtype, first - slab->first);
-        tile.ahead = job->ahead;
+        /* A scale for each element takes up room in L1. */
+        tile.ahead = job->ahead == QD_AHEAD && tile.shift == 0 ? QD_AHEAD / 2 : job->ahead;
         tile.bypass_cache = job->bypass_cache && (uintptr_t)tile.output % 16 == 0;
         if (!(tile.count < QD_GROUP ? apply_last_tile(job, &tile, tally) : apply_tile(job, &tile, tally)))
             return false;

@@ -42,6 +42,7 @@ void qd_walk_confine(qd_walk *walk, int64_t first_scale, int64_t end_scale) {
     walk->readable_first = first_scale;
     walk->readable_end = end_scale;
     walk->converted_first = walk->converted_end = 0;
+    walk->repeats.pattern = NULL;
 }
 
 /* Repeats the first `length` entries, each time `step` higher, until there are `wanted`. */
@@ -104,6 +105,7 @@ static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t co
     const int fall = pattern->layout.rank > 1
                          ? (int)QD_MIN(axes[pattern->layout.rank - 2].scale_stride - 1, QD_PATTERN)
                          : 0;
+    walk->repeats.pattern = NULL;
     if (pattern->mapped < pattern->period + count + QD_MAX_LANES)
         extend_map(pattern, pattern->period + count + QD_MAX_LANES);
     for (int64_t done = 0; done < count;) {
@@ -111,9 +113,10 @@ static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t co
         const int64_t length = QD_MIN(at.left, count - done);
         const int64_t repeats = pattern->step ? qd_divide_up(at.phase + length, pattern->period) : 1;
         const int64_t start = convert(walk, at.scale, repeats * repeat_scales);
-        for (int array = 0; array < walk->arrays; array++)
-            walk->precision->gather(walk->converted[array] + start, pattern->map + at.phase, fall, length,
-                                    walk->gathered[array] + done * walk->precision->bytes);
+        const int64_t filled = done * walk->precision->bytes;
+        char *const sources[2] = {walk->converted[0] + start, walk->converted[1] + start};
+        char *const values[2] = {walk->gathered[0] + filled, walk->gathered[1] + filled};
+        walk->precision->gather(walk->arrays, sources, pattern->map + at.phase, fall, length, values);
         done += length;
     }
 }
@@ -142,6 +145,29 @@ static void point_at(const qd_walk *walk, const char *scales, const char *zero_p
     tile->zero_points = walk->arrays == 2 || tile->count < QD_GROUP ? zero_points : NULL;
 }
 
+static int64_t scales_of(const qd_tile *tile) {
+    return ((tile->offset + tile->count - 1) >> tile->shift) + 1;
+}
+
+/* Where a pattern stays on the same scales, what was gathered for one tile serves the next. */
+static void point_at_repeats(qd_walk *walk, qd_pattern *pattern, int64_t index, place at, qd_tile *tile) {
+    if (walk->repeats.pattern != pattern || walk->repeats.scale != at.scale ||
+        walk->repeats.count < at.phase + scales_of(tile)) {
+        const int64_t count = QD_MIN(pattern->period + scales_of(tile), at.phase + at.left);
+        gather(walk, pattern, index - at.phase, count);
+        walk->repeats.pattern = pattern;
+        walk->repeats.scale = at.scale;
+        walk->repeats.count = count;
+    }
+    const int64_t start = at.phase * walk->precision->bytes;
+    point_at(walk, walk->gathered[0] + start, walk->gathered[1] + start, tile);
+}
+
+static void point_at_converted(qd_walk *walk, place at, qd_tile *tile) {
+    const int64_t start = convert(walk, at.scale, scales_of(tile));
+    point_at(walk, walk->converted[0] + start, walk->converted[1] + start, tile);
+}
+
 void qd_walk_tile(qd_walk *walk, int64_t first, int64_t most, qd_tile *tile) {
     if (most < QD_GROUP) {
         *tile = (qd_tile){.count = most};
@@ -154,21 +180,22 @@ void qd_walk_tile(qd_walk *walk, int64_t first, int64_t most, qd_tile *tile) {
     qd_pattern *pattern = keeps_vectors_whole ? &walk->coarse : &walk->fine;
     const int shift = pattern->shift;
     const int64_t index = first >> shift, offset = first - (index << shift);
-    const int64_t room =
-        whole_groups(QD_MIN(QD_MIN(most, LONGEST_TILE), ((int64_t)QD_TILE << shift) - offset));
-    *tile = (qd_tile){.count = room, .shift = shift, .offset = offset};
-    if (pattern->period == 1 && pattern->region << shift >= QD_MIN(most, WORTH_A_CALL)) {
-        const place at = locate(pattern, index);
-        const int64_t left = (at.left << shift) - offset;
-        if (left >= QD_GROUP) {
-            tile->count = whole_groups(QD_MIN(left, pattern->step ? room : QD_MIN(most, LONGEST_TILE)));
-            tile->shift = pattern->step ? shift : QD_SHARED_BY_ALL;
-            const int64_t start = convert(walk, at.scale, ((offset + tile->count - 1) >> tile->shift) + 1);
-            point_at(walk, walk->converted[0] + start, walk->converted[1] + start, tile);
-            return;
-        }
-        tile->count = QD_GROUP; /* just enough to get into the next region */
+    const place at = locate(pattern, index);
+    const int64_t left = whole_groups((at.left << shift) - offset),
+                  longest = whole_groups(QD_MIN(most, LONGEST_TILE));
+    *tile = (qd_tile){.count = whole_groups(QD_MIN(longest, ((int64_t)QD_TILE << shift) - offset)),
+                      .shift = shift,
+                      .offset = offset};
+    const bool is_trivial = pattern->period == 1 && pattern->region << shift >= QD_MIN(most, WORTH_A_CALL);
+    if (is_trivial && left > 0) {
+        tile->count = QD_MIN(left, pattern->step ? tile->count : longest);
+        tile->shift = pattern->step ? shift : QD_SHARED_BY_ALL;
+        point_at_converted(walk, at, tile);
+    } else if (pattern->step == 0 && left >= tile->count) {
+        point_at_repeats(walk, pattern, index, at, tile);
+    } else {
+        tile->count = is_trivial ? QD_GROUP : tile->count; /* just enough to get into the next region */
+        gather(walk, pattern, index, scales_of(tile));
+        point_at(walk, walk->gathered[0], walk->gathered[1], tile);
     }
-    gather(walk, pattern, index, ((offset + tile->count - 1) >> shift) + 1);
-    point_at(walk, walk->gathered[0], walk->gathered[1], tile);
 }

@@ -22,7 +22,7 @@ typedef struct {
     int64_t period, step;   /* its length, and the scales that each repeat moves on by */
     int64_t region, extent; /* regions start afresh at each multiple of the extent */
     int64_t mapped;         /* entries of `map` that have been filled in */
-    int32_t map[QD_PATTERN + QD_TILE + QD_MAX_LANES];
+    int32_t map[2 * QD_PATTERN + QD_TILE + QD_MAX_LANES];
 } qd_pattern;
 
 typedef struct {
@@ -32,8 +32,12 @@ typedef struct {
     int64_t readable_first, readable_end;   /* the scales that no other thread is writing */
     int64_t converted_first, converted_end; /* the scales in `converted` */
     qd_pattern fine, coarse;
+    struct {
+        const qd_pattern *pattern;
+        int64_t scale, count;
+    } repeats; /* what `gathered` holds, if it is whole repeats on the same scales */
     _Alignas(64) char converted[2][QD_SPARE + QD_CONVERTED + QD_SPARE];
-    _Alignas(64) char gathered[2][QD_TILE * sizeof(double) + QD_SPARE];
+    _Alignas(64) char gathered[2][(QD_PATTERN + QD_TILE + QD_MAX_LANES) * sizeof(double)];
 } qd_walk;
 
 void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision);

@@ -12,19 +12,22 @@
 #define SHIFTER 0x1.8p23F
 #define SHIFTER_BITS 0x4b400000U
 
+STAGE words parameter_at(const uint32_t *source, const qd_tile *tile, int64_t index) {
+    uint32_t value;
+    memcpy(&value, source + ((tile->offset + index) >> tile->shift), sizeof value);
+    return splat_word(value);
+}
+
 STAGE void load_parameters(const uint32_t *source, const qd_tile *tile, int64_t index, words *values) {
-    if (tile->shift == 0) {
+    if (tile->shift == QD_SHARED_BY_ALL)
+        EACH (v)
+            values[v] = parameter_at(source, tile, 0);
+    else if (tile->shift == 0)
         EACH (v)
             values[v] = load_words(source + index + v * LANES);
-        return;
-    }
-    EACH (v) {
-        uint32_t value;
-        memcpy(&value,
-               source + ((tile->offset + index + v * LANES / QD_MAX_LANES * QD_MAX_LANES) >> tile->shift),
-               sizeof value);
-        values[v] = splat_word(value);
-    }
+    else
+        EACH (v)
+            values[v] = parameter_at(source, tile, index + v * LANES / QD_MAX_LANES * QD_MAX_LANES);
 }
 
 STAGE bool admit_nans(bool nan_is_zero, floats *values) {

@@ -180,10 +180,13 @@ static void raise_reach_doubles(const qd_span *span, qd_reach reach) {
     }
 }
 
-static void gather_doubles(const void *source, const int32_t *map, int fall, int64_t count, void *values) {
+static void gather_doubles(int arrays, char *const *sources, const int32_t *map, int fall, int64_t count,
+                           char *const *values) {
     (void)fall;
-    const double *from = source;
-    double *restrict to = values;
-    for (int64_t i = 0; i < count; i++)
-        to[i] = from[map[i]];
+    for (int array = 0; array < arrays; array++) {
+        const char *from = sources[array];
+        char *restrict to = values[array];
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * 8, from + (int64_t)map[i] * 8, 8);
+    }
 }

@@ -4,6 +4,10 @@
 
 #include "kernels/body/vector.h"
 
+enum {
+    MANY_ROWS = 64
+};
+
 typedef struct {
     words below, above;
 } reach_lanes;
@@ -21,40 +25,47 @@ STAGE void raise_stored(void *stored, int64_t index, words lanes) {
     memcpy(place, &higher, sizeof higher);
 }
 
-/* As load_reals, but lanes from `count` on are 0. */
-STAGE floats load_some(const qd_span *span, const char *data, int64_t count) {
-    static const uint32_t edge[2 * QD_MAX_LANES] = {~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U,
-                                                    ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U};
-    floats values;
-    if (__builtin_expect((const char *)span->limit - data >= (ptrdiff_t)LANES * span->bytes, 1)) {
-        values = load_reals(span->dtype, data, 0);
-    } else {
-        char padded[sizeof(floats)] = {0};
-        for (int64_t i = 0; i < count * span->bytes; i++)
-            padded[i] =
-                ((const volatile char *)data)[i]; /* a call of memcpy would spill the loop's vectors */
-        values = load_reals(span->dtype, padded, 0);
-    }
-    return from_bits(bits_of(values) & load_words(edge + QD_MAX_LANES - count));
-}
-
-/* Raises each lane by its share of `count` elements from `index` on, in each of the span's rows. */
-STAGE reach_lanes reach_of(const qd_span *span, int64_t index, int64_t count) {
+/* Raises each lane by its column of the span's rows. */
+STAGE reach_lanes raised_by_rows(const qd_span *span, reach_lanes reach, const char *data, int64_t rows) {
     const int64_t row_bytes = span->width * span->bytes;
     const int64_t ahead = span->rows == 1 ? QD_AHEAD : QD_MAX(QD_AHEAD, span->rows * row_bytes);
-    const char *start = (const char *)span->input + index * span->bytes;
-    reach_lanes reach = {0};
-    for (int64_t row = 0; row < span->rows; row++, start += row_bytes) {
-        int64_t done = 0;
-        for (; done + LANES <= count; done += LANES) {
-            prefetch(start, done * span->bytes + ahead);
-            reach = raised(span, reach, load_reals(span->dtype, start, done));
-        }
-        if (done < count) {
-            prefetch(start, done * span->bytes + ahead);
-            reach = raised(span, reach, load_some(span, start + done * span->bytes, count - done));
-        }
+    for (int64_t row = 0; row < rows; row++, data += row_bytes) {
+        prefetch(data, ahead);
+        reach = raised(span, reach, load_reals(span->dtype, data, 0));
     }
+    return reach;
+}
+
+STAGE reach_lanes first_lanes(reach_lanes reach, int64_t count) {
+    static const uint32_t edge[2 * QD_MAX_LANES] = {~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U,
+                                                    ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U, ~0U};
+    const words kept = load_words(edge + QD_MAX_LANES - count);
+    return (reach_lanes){reach.below & kept, reach.above & kept};
+}
+
+/* The reach of fewer columns than a vector has lanes. Only rows at the very limit need a copy. */
+STAGE reach_lanes reach_of_few(const qd_span *span, const char *data, int64_t count) {
+    const int64_t row_bytes = span->width * span->bytes;
+    const int64_t room = (const char *)span->limit - data - (int64_t)LANES * span->bytes;
+    reach_lanes reach = {0};
+    int64_t rows = span->rows;
+    for (; __builtin_expect(rows > 0 && (rows - 1) * row_bytes > room, 0); rows--) {
+        char padded[sizeof(floats)] = {0};
+        memcpy(padded, data + (rows - 1) * row_bytes, (size_t)(count * span->bytes));
+        reach = raised(span, reach, load_reals(span->dtype, padded, 0));
+    }
+    return first_lanes(raised_by_rows(span, reach, data, rows), count);
+}
+
+/* Each lane gets its share of `count` elements from `index` on, in each of the span's rows. */
+STAGE reach_lanes reach_of(const qd_span *span, int64_t index, int64_t count) {
+    const char *data = (const char *)span->input + index * span->bytes;
+    const int64_t whole = count & -LANES;
+    reach_lanes reach = {0};
+    if (whole < count)
+        reach = reach_of_few(span, data + whole * span->bytes, count - whole);
+    for (int64_t done = 0; done < whole; done += LANES)
+        reach = raised_by_rows(span, reach, data + done * span->bytes, span->rows);
     return reach;
 }
 
@@ -64,7 +75,29 @@ STAGE void store_reach(const qd_span *span, qd_reach reach, int64_t index, reach
         raise_stored(reach.below, index, lanes.below);
 }
 
-STAGE void raise_columns(const qd_span *span, qd_reach reach) {
+/* Rows so short that a vector holds several go as one longer row. Leaves the span with the rows that remain.
+ */
+STAGE void raise_short_rows(qd_span *span, qd_reach reach) {
+    const int together = LANES / (int)span->width;
+    qd_span longer = *span;
+    longer.width *= together;
+    longer.rows /= together;
+    const reach_lanes found[2] = {reach_of(&longer, 0, longer.width)};
+    reach_lanes all = {0};
+    for (int64_t lane = 0; lane < longer.width; lane += span->width) {
+        all.below = signed_maximum(all.below,
+                                   load_words((const char *)found + offsetof(reach_lanes, below) + lane * 4));
+        all.above = signed_maximum(all.above,
+                                   load_words((const char *)found + offsetof(reach_lanes, above) + lane * 4));
+    }
+    store_reach(span, reach, 0, first_lanes(all, span->width));
+    span->input = (const char *)span->input + longer.rows * longer.width * span->bytes;
+    span->rows %= together;
+}
+
+STAGE void raise_columns(qd_span *span, qd_reach reach) {
+    if (span->width <= LANES / 2 && span->count == span->width && span->rows >= MANY_ROWS)
+        raise_short_rows(span, reach);
     int64_t index = 0;
     for (; index + LANES <= span->count; index += LANES)
         store_reach(span, reach, index, reach_of(span, index, LANES));
@@ -87,7 +120,6 @@ STAGE reach_lanes fold(reach_lanes *blocks) {
 
 /* Blocks of `length` in one row, which is most of the work on weights. Returns how many it took. */
 STAGE int64_t raise_full_blocks(qd_span span, qd_reach reach, int64_t length) {
-    span.rows = 1;
     const int64_t count = QD_MIN(span.count, span.width - span.column) / length / LANES * LANES;
     for (int64_t first = 0; first < count; first += LANES) {
         reach_lanes blocks[LANES];
@@ -109,7 +141,7 @@ STAGE void raise_blocks(const qd_span *span, qd_reach reach) {
         for (int block = 0; block < LANES; block++) {
             row_left = row_left == 0 ? span->width : row_left;
             const int64_t length = QD_MIN(QD_MIN(block_left, row_left), span->count - index);
-            blocks[block] = length ? reach_of(span, index, length) : (reach_lanes){0};
+            blocks[block] = reach_of(span, index, length);
             index += length;
             row_left -= length;
             block_left = span->block;
@@ -122,10 +154,15 @@ STAGE void raise_reach_of(qd_dtype dtype, bool symmetric, qd_span span, qd_reach
     span.dtype = dtype;
     span.bytes = dtype == QD_F32 ? 4 : 2;
     span.symmetric = symmetric;
-    if (span.block == 1)
+    if (span.block == 1) {
         raise_columns(&span, reach);
-    else
+        return;
+    }
+    const int64_t rows = span.rows;
+    AS_CONSTANT (one_row, false, true, rows == 1) {
+        span.rows = one_row ? 1 : rows;
         raise_blocks(&span, reach);
+    }
 }
 
 static void raise_reach(const qd_span *span, qd_reach reach) {

@@ -34,7 +34,7 @@ static inline words odd_lanes(words a, words b) {
     return b;
 }
 
-/* Lane i takes the lane of `a` that lane i of `lanes` names. */
+/* Lane i takes the lane of `a` that lane i of `lanes` names, or any value if there is none. */
 static inline floats permute(floats a, words lanes) {
     (void)lanes;
     return a;
