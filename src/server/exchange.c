@@ -72,7 +72,7 @@ static void resume(qd_exchange *self) {
         return;
     self->is_suspended = false;
     self->connection->turn_began = now_of(self);
-    MHD_resume_connection(self->handle);
+    qd_http_resume(self->http, self->handle);
 }
 
 static void after_job(qd_task *task) {

@@ -52,7 +52,14 @@ static void take_back(qd_http *http) {
         task->run(task);
 }
 
-/* A connection that a task resumes makes its daemon's descriptor readable, so the daemon runs next. */
+void qd_http_resume(qd_http *http, struct MHD_Connection *connection) {
+    MHD_resume_connection(connection);
+    /* That alone does not make the daemon's descriptor readable. */
+    const bool is_plain =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_DAEMON)->daemon == http->plain.daemon;
+    uv_idle_start(is_plain ? &http->plain.busy : &http->secure.busy, on_busy);
+}
+
 static void on_wake(uv_async_t *wake) {
     take_back(wake->data);
 }

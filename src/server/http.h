@@ -45,5 +45,7 @@ void qd_http_stop(qd_http *http);
 /* Takes over an accepted socket. */
 void qd_http_adopt(qd_http *http, int socket, const struct sockaddr *peer, socklen_t size);
 
+void qd_http_resume(qd_http *http, struct MHD_Connection *connection);
+
 /* From any thread: has the loop run the task. */
 void qd_http_hand_back(qd_http *http, qd_task *task);
