@@ -19,10 +19,11 @@ static int peek(const parser *input, size_t ahead) {
     return ahead < (size_t)(input->end - input->at) ? (unsigned char)input->at[ahead] : 0;
 }
 
+/* To protoc a lone CR ends no comment, which would silently drop the rest of a file with such line ends. */
 static void advance(parser *input, size_t length) {
     input->at += length;
     for (bool in_comment = false; peek(input, 0); input->at++) {
-        in_comment = *input->at == '#' || (in_comment && *input->at != '\n');
+        in_comment = *input->at == '#' || (in_comment && *input->at != '\n' && *input->at != '\r');
         if (!in_comment && !isspace(peek(input, 0)))
             return;
     }

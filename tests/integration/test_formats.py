@@ -214,10 +214,11 @@ def test_damaged_json_is_read_as_protobuf_does(daemon, name, model_type):
         (TEXT, '# é\nentries {\nname: "é" # x\nskip: true\n}\n'),
     ],
 )
-def test_files_as_windows_saves_them(daemon, name, content_type, document):
+def test_files_as_editors_save_them(daemon, name, content_type, document):
     expected = stored(daemon, name, document, content_type)
     assert expected
     assert stored(daemon, name, document.replace("\n", "\r\n").encode("utf-8-sig"), content_type) == expected
+    assert stored(daemon, name, document.replace("\n", "\r"), content_type) == expected
     for encoding, cause in [("utf-16", "UTF-16"), ("utf-16-be", "UTF-16"), ("cp1252", "not UTF-8")]:
         daemon.call(f"PUT /v1/models/{name}", document.encode(encoding), content_type).fails(
             400, "invalid_argument", cause
