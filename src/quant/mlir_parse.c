@@ -162,6 +162,16 @@ static size_t read_decimal(const parser *input, double *value) {
     return (size_t)(end - input->at);
 }
 
+/* mlir-opt prints those of an unsigned sub-channel type as signed, so there both spellings are read. */
+static qd_code parse_zero_point(parser *input, int64_t *zero_point) {
+    const qd_params *params = &input->type->params;
+    const qd_storage own = qd_storage_type(&params->storage);
+    const bool wraps = own.min == 0 && params->granularity == QD_SUB_CHANNEL && *input->at == '-';
+    QD_TRY(parse_integer(input, "a zero point", wraps ? -(own.max + 1) / 2 : own.min, own.max, zero_point));
+    *zero_point += wraps && *zero_point < 0 ? own.max + 1 : 0;
+    return QD_OK;
+}
+
 static qd_code parse_pair(parser *input) {
     qd_params *params = &input->type->params;
     const qd_dtype kept = qd_mlir_scale_dtype(params);
@@ -174,10 +184,8 @@ static qd_code parse_pair(parser *input) {
     const double scale = kept == QD_F64 ? written : qd_mlir_round(written, kept);
     QD_TRY(qd_mlir_check_range(scale, written, params->expressed, input->error));
     int64_t zero_point = 0;
-    if (accept(input, ':')) {
-        const qd_storage own = qd_storage_type(&params->storage);
-        QD_TRY(parse_integer(input, "a zero point", own.min, own.max, &zero_point));
-    }
+    if (accept(input, ':'))
+        QD_TRY(parse_zero_point(input, &zero_point));
     input->scales[params->count] = scale;
     input->zero_points[params->count++] = zero_point;
     return QD_OK;

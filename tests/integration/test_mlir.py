@@ -36,7 +36,9 @@ def random_scale(rng, expressed):
 
 def random_type(rng):
     """A valid element type, and the dimensions of a tensor that it fits."""
-    bits, signed = rng.choice([rng.randint(1, 32), 4, 8]), rng.random() < 0.5
+    kind = rng.randrange(3)
+    fewest_bits = 2 if kind == 2 else 1  # mlir-opt loses 1-bit sub-channel zero points
+    bits, signed = rng.choice([rng.randint(fewest_bits, 32), 4, 8]), rng.random() < 0.5
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
     storage = rng.choice(["i", "si"] if signed else ["u", "ui"]) + str(bits)
     if rng.random() < 0.3:
@@ -50,7 +52,6 @@ def random_type(rng):
         return random_scale(rng, expressed) + rng.choice(["", f":{zero_point}", f" : {zero_point:#x}"])
 
     shape = [rng.randint(1, 3) for _ in range(rng.randint(1, 3))]
-    kind = rng.randrange(3)
     if kind == 0:
         rest = f", {scales([])}"
     elif kind == 1:

@@ -26,7 +26,7 @@ static char *printed(const qd_mlir_type *type) {
     return text;
 }
 
-START_TEST(types_are_printed_as_mlir_does) {
+START_TEST(types_are_printed_in_one_form) {
     static const char *const cases[][2] = {
         {" !quant.uniform< ui4 <1:0xF> : bf16 , 3. : 9 > // end",
          "!quant.uniform<u4<1:15>:bf16, 3.000000e+00:9>"},
@@ -34,6 +34,9 @@ START_TEST(types_are_printed_as_mlir_does) {
          "!quant.uniform<i8:f32:0, {0.69999999999999996,0x4132D68700000000:-3,1.2345677999999999E-5}>"},
         {"!quant.uniform<u8:f32:{1:2,0:4},{{0.7:200,1234567.0}}>",
          "!quant.uniform<u8:f32:{1:2, 0:4}, {{0.699999988:200, 0x4996B438}}>"},
+        {"!quant.uniform<u4:f32:{0:1},{1.:-8,1.:-1}>",
+         "!quant.uniform<u4:f32:{0:1}, {1.000000e+00:8, 1.000000e+00:15}>"},
+        {"!quant.uniform<i1:f32:{},{1.:-1}>", "!quant.uniform<i1:f32:{}, {1.000000e+00:-1}>"},
         {"tensor<?x?x!quant.uniform<i2:f16:{0:9},{{0.3},{65505.0}}>>",
          "!quant.uniform<i2:f16:{0:9}, {{3.000490e-01}, {6.550400e+04}}>"},
     };
@@ -121,7 +124,7 @@ START_TEST(all_that_is_printed_reads_back) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, types_are_printed_as_mlir_does);
+    tcase_add_test(tests, types_are_printed_in_one_form);
     tcase_add_test(tests, errors_point_at_the_column);
     tcase_add_test(tests, verify_names_what_mlir_cannot_spell);
     tcase_add_test(tests, all_that_is_printed_reads_back);

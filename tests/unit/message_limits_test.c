@@ -2,7 +2,7 @@
 #include "formats/fields.h"
 #include "formats/json.h"
 #include "quantd/v1/quantd.pb-c.h"
-#include "unit/test.h"
+#include "unit/message_fixture.h"
 
 #include <stdlib.h>
 
@@ -19,20 +19,6 @@ static const char sample[] =
     "\"dtype\":\"f32\",\"shape\":[3],\"values\":[-0.0,\"NaN\",0.123456789012],\"sqnr_db\":1e-9},"
     "{\"data\":\"AP8=\",\"params\":{\"scales\":[0.5,2],\"zero_points\":[-1,7],\"axis\":0}}],"
     "\"scheme\":{\"percentile\":-0.0,\"symmetric\":true}}";
-
-static qd_arena arena;
-static qd_error error;
-
-static void close_arena(void) {
-    qd_arena_close(&arena);
-}
-
-static qd_buffer written(qd_message_writer *write, const ProtobufCMessage *message) {
-    qd_buffer output = {.arena = &arena};
-    write(message, &output);
-    ASSERT_OK(qd_buffer_finish(&output, &error));
-    return output;
-}
 
 static qd_buffer sample_in(int format) {
     ProtobufCMessage *message;

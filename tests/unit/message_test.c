@@ -2,25 +2,11 @@
 #include "formats/json.h"
 #include "formats/message.h"
 #include "quantd/v1/models.pb-c.h"
-#include "unit/test.h"
+#include "unit/message_fixture.h"
 
 #define TENSOR (&quantd__v1__tensor__descriptor)
 #define REQUEST (&quantd__v1__quantize_request__descriptor)
 #define MODEL (&quantd__v1__model__descriptor)
-
-static qd_arena arena;
-static qd_error error;
-
-static void close_arena(void) {
-    qd_arena_close(&arena);
-}
-
-static qd_buffer written(qd_message_writer *write, const void *message) {
-    qd_buffer output = {.arena = &arena};
-    write(message, &output);
-    ASSERT_OK(qd_buffer_finish(&output, &error));
-    return output;
-}
 
 static void *read_as(qd_message_reader *read, const ProtobufCMessageDescriptor *type, const char *bytes,
                      size_t size) {
