@@ -1,5 +1,5 @@
 # Any Debian 12+ or Ubuntu 22.04+ image will do.
-ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
+ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /source
