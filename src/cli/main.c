@@ -1,28 +1,57 @@
-#include "server/server.h"
+#include "cli/arguments.h"
+#include "cli/help.h"
+#include "cli/print.h"
 
-#include <string.h>
-
-static int serve(int count, char **arguments) {
-    if (count > 0 && strcmp(arguments[0], "--help") == 0) {
-        puts("Usage: quantd serve [FLAG]...\n\nRun the daemon. Each flag is also a variable, such as "
-             "QUANTD_DATA_DIR.\n");
-        qd_config_describe(stdout);
-        return 0;
+static qd_exit status_of(qd_code code) {
+    switch (code) {
+    case QD_INVALID_ARGUMENT:
+    case QD_UNKNOWN_MEDIA:
+    case QD_TOO_LARGE:
+        return QD_EXIT_INVALID;
+    case QD_NOT_FOUND:
+        return QD_EXIT_NOT_FOUND;
+    case QD_ABORTED:
+    case QD_FAILED_PRECONDITION:
+        return QD_EXIT_CONFLICT;
+    default:
+        return QD_EXIT_FAILED;
     }
-    qd_arena arena = {0};
-    qd_config config;
-    qd_error error;
-    const bool is_usable = qd_config_load(&config, count, arguments, &arena, &error) == QD_OK;
-    const int status = !is_usable ? 2 : qd_serve(&config, &error) != QD_OK;
-    if (status)
-        fprintf(stderr, "quantd: %s\n", error.message);
-    qd_arena_close(&arena);
-    return status;
+}
+
+static void report(qd_cli *cli, const char *group) {
+    if (cli->status == QD_EXIT_OK)
+        cli->status = status_of(cli->error->code);
+    fputs("quantd: ", stderr);
+    qd_print_lines(stderr, cli->error->message);
+    if (cli->error->details)
+        qd_print_lines(stderr, cli->error->details);
+    const char *topic = cli->command ? cli->command->name : group;
+    if (cli->status == QD_EXIT_USAGE)
+        fprintf(stderr, "See `quantd %s%s--help`.\n", topic, *topic ? " " : "");
+}
+
+static qd_code run(qd_cli *cli, const char *group) {
+    if (!cli->command) {
+        qd_describe_group(group, cli->wants_help ? stdout : stderr);
+        cli->status = cli->wants_help ? QD_EXIT_OK : QD_EXIT_USAGE;
+    } else if (cli->wants_help) {
+        qd_describe_command(cli->command, stdout);
+    } else {
+        QD_TRY(cli->command->run(cli));
+    }
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return QD_OK;
+    cli->status = QD_EXIT_FAILED;
+    return qd_fail(cli->error, QD_INTERNAL, "cannot write to standard output: %m");
 }
 
 int main(int count, char **arguments) {
-    if (count > 1 && strcmp(arguments[1], "serve") == 0)
-        return serve(count - 2, arguments + 2);
-    fputs("Usage: quantd serve [FLAG]...\n", stderr);
-    return 2;
+    qd_arena arena = {0};
+    qd_error error = {0};
+    qd_cli cli = {.arena = &arena, .error = &error};
+    const char *group;
+    if (qd_parse_arguments(&cli, count, arguments, &group) != QD_OK || run(&cli, group) != QD_OK)
+        report(&cli, group);
+    qd_arena_close(&arena);
+    return (int)cli.status;
 }

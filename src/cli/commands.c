@@ -1,0 +1,164 @@
+#include "cli/commands.h"
+
+#include "cli/client.h"
+
+#define FLAGS(...) ((const qd_flag[]){__VA_ARGS__, {0}})
+
+// clang-format off
+static const qd_flag json[] = {{"json", NULL, NULL, "print JSON, for scripts"}, {0}};
+
+static const qd_flag remote[] = {
+    {"url", "URL", NULL, "the daemon: http://, https:// or unix:PATH (QUANTD_URL, or " QD_DEFAULT_URL ")"},
+    {"token-file", "FILE", NULL, "holds the bearer token (or set QUANTD_TOKEN)"},
+    {"ca-file", "FILE", NULL, "trust these certificates, not the system's (QUANTD_CA_FILE)"},
+    {"timeout", "SECONDS", NULL, "give up on a call, or on a file that has stalled (60)"},
+    {0}};
+
+static const qd_flag writing[] = {
+    {"if-version", "N", "if_version", "write only if this is the latest version; 0: if there is none"},
+    {"author", "NAME", "author", "who is recorded with the version (your user name)"},
+    {0}};
+
+static const qd_flag output[] = {{"output", "FILE", NULL, "write here, not to standard output"}, {0}};
+
+/* A field that starts with a dot is in `params` beside --scale, and otherwise in `scheme`. */
+static const qd_flag parameters[] = {
+    {"storage", "TYPE", ".storage", "i1 to i32, u1 to u32, f8E4M3FN or f8E5M2"},
+    {"axis", "N", ".axis", "a scale for each index along this axis"},
+    {"block-shape", "N,N", ".block_shape", "a scale for each block of this shape; 0 is a whole axis"},
+    {"scale", "X[,X]", "params.scales", "use these scales"},
+    {"zero-point", "N[,N]", "params.zero_points", "and these zero points (0)"},
+    {"storage-min", "N", "params.storage_min", "and this lowest code"},
+    {"storage-max", "N", "params.storage_max", "and this highest code"},
+    {"type", "TEXT", "type", "use this MLIR type, such as '!quant.uniform<i8:f32, 0.5:3>'"},
+    {"model", "MODEL", "model", "send the file to the daemon, which looks each tensor up in this model"},
+    {"allow-missing", NULL, "allow_missing", "leave tensors that the model does not know as they are"},
+    {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (the model's, or onnx)"},
+    {0}};
+
+static const qd_flag quantizing[] = {
+    {"block-size", "N", "scheme.block_size", "compute a scale for each group of N along --axis (-1)"},
+    {"symmetric", NULL, "scheme.symmetric", "compute a range that is centered on zero"},
+    {"narrow-range", NULL, "scheme.narrow_range", "give up the lowest code"},
+    {"method", "NAME", "scheme.method", "how a range is computed (minmax)"},
+    {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round computed scales to this dtype (f32)"},
+    {"nan", "error|zero", "nan", "what a NaN is (error)"},
+    {"measure", NULL, "measure", "report each tensor's ratio of signal to noise"},
+    {0}};
+
+static const qd_flag lone_tensor[] = {
+    {"dtype", "DTYPE", "dtype", "of a .bin input"},
+    {"shape", "N,N", "shape", "of a .bin input"},
+    {"name", "NAME", "name", "of the tensor in a .npy or .bin input (tensor)"},
+    {0}};
+
+#define TENSOR_FILES "IN and OUT end in .safetensors, .npy, .json or .bin. Only --model needs a daemon."
+#define REFERENCE "MODEL is NAME for the latest version, NAME@VERSION or NAME@LABEL."
+
+const qd_command qd_commands[] = {
+    {"quantize", "IN OUT", "Turn a file of real tensors into codes", qd_run_tensors, "Quantize",
+     .flags = {parameters, quantizing, FLAGS({"packed", NULL, "packed", "pack 2- and 4-bit codes"}),
+               lone_tensor, json, remote},
+     .details = TENSOR_FILES "\nScales are computed from the data, unless --scale, --type or --model gives them.",
+     .example = "quantd quantize model.safetensors int4.safetensors --storage i4 --block-size 32 --packed"},
+    {"dequantize", "IN OUT", "Turn a file of codes into real tensors", qd_run_tensors, "Dequantize",
+     .flags = {parameters, FLAGS({"output-dtype", "DTYPE", "output_dtype", "f64, f32, f16 or bf16"}),
+               lone_tensor, json, remote},
+     .details = TENSOR_FILES "\nA .safetensors or .json file from `quantd quantize` carries its own parameters.",
+     .example = "quantd dequantize int4.safetensors restored.safetensors"},
+    {"fake-quantize", "IN OUT", "Quantize and dequantize a file in one pass", qd_run_tensors, "FakeQuantize",
+     .flags = {parameters, quantizing, lone_tensor, json, remote},
+     .details = TENSOR_FILES,
+     .example = "quantd fake-quantize weights.npy rounded.npy --storage i8 --axis 0 --measure"},
+    {"type", "TEXT", "Check a quantized type, and print it as MLIR does", qd_run_type, "CheckType",
+     .flags = {FLAGS({"shape", "N,N", "shape", "also check it against a tensor of this shape"}), json},
+     .details = "With - for TEXT, the type is read from standard input. It needs no daemon.",
+     .example = "quantd type '!quant.uniform<i8:f32:0, {0.5, 0.25:3}>' --shape 2,4"},
+
+    {"models list", "", "List the models, each at its latest version", qd_run_list, "ListModels",
+     .flags = {json, remote},
+     .example = "quantd models list --url unix:/run/quantd/quantd.sock"},
+    {"models versions", "NAME", "List a model's versions, newest first", qd_run_list, "ListVersions", {"model"},
+     .flags = {json, remote},
+     .example = "quantd models versions resnet"},
+    {"models put", "NAME FILE", "Store a document as a model's next version", qd_run_put, "PutModel", {"model"},
+     .flags = {FLAGS({"format", "NAME", NULL, "json, text or binary (by FILE's extension)"},
+                     {"profile", "NAME", "profile", "onnx, torch or tflite, in place of the document's"}),
+               writing, json, remote},
+     .details = "FILE is a Model or a QuantizationInfo; - is standard input, in JSON unless --format is given.",
+     .example = "quantd models put resnet ranges.txtpb --profile tflite"},
+    {"models get", "MODEL", "Print a model's document", qd_run_get, "GetModel", {"model"},
+     .flags = {FLAGS({"format", "NAME", NULL, "json, text or binary (by --output's extension, or json)"}),
+               output, json, remote},
+     .details = REFERENCE,
+     .example = "quantd models get resnet@prod --format text"},
+    {"models resolve", "MODEL TENSOR...", "Show the parameters that tensors get", qd_run_resolve, "Resolve",
+     {"model", "names"},
+     .flags = {FLAGS({"allow-missing", NULL, "allow_missing", "list unknown names instead of failing"}),
+               json, remote},
+     .details = REFERENCE,
+     .example = "quantd models resolve resnet conv1/weights conv1/Relu"},
+    {"models force", "NAME [TENSOR SCALE ZERO_POINT]...", "Pin tensors to a scale and zero point", qd_run_force,
+     "Force", {"model"},
+     .flags = {FLAGS({"file", "FILE", NULL, "take forced and copied parameters from a workflow of ONE's onecc"},
+                     {"workflow", "NAME", NULL, "which workflow, if the file has several"},
+                     {"step", "NAME...", NULL, "take only this step of it; may be repeated"}),
+               writing, json, remote},
+     .details = "All of it becomes one new version, or nothing is changed. Pins outlive later versions.\n"
+                "`quantd models force NAME FILE` is short for --file FILE.",
+     .example = "quantd models force resnet input 0.0078125 -1"},
+    {"models unforce", "NAME TENSOR...", "Remove pins", qd_run_unforce, "Unforce", {"model", "names"},
+     .flags = {writing, json, remote},
+     .example = "quantd models unforce resnet input"},
+    {"models diff", "MODEL [AGAINST]", "Show what changed, tensor by tensor", qd_run_diff, "Diff",
+     {"model", "against"},
+     .flags = {json, remote},
+     .details = "AGAINST is the older side: VERSION, @LABEL or another model; by default the version before.\n"
+                "Exits with 9 if the two differ.",
+     .example = "quantd models diff resnet @prod"},
+    {"models check", "MODEL", "Find dead entries, unresolved tensors and what a target cannot run", qd_run_check,
+     "CheckModel", {"model"},
+     .flags = {FLAGS({"tensors", "FILE", NULL, "check against this safetensors file's header"},
+                     {"target", "NAME", "target", "onnx, tflite, mlir or compressed-tensors"}),
+               json, remote},
+     .details = "Exits with 8 if there are problems.",
+     .example = "quantd models check llama --tensors model.safetensors --target onnx"},
+    {"models export", "MODEL", "Write a file that another tool loads", qd_run_export, "Export", {"model"},
+     .flags = {FLAGS({"format", "NAME", "format", "quantization-info, tflite or mlir"},
+                     {"encoding", "NAME", "encoding", "of the first two: binary, text or json (binary)"}),
+               output, remote},
+     .details = REFERENCE,
+     .example = "quantd models export resnet --format tflite --output ranges.binpb"},
+    {"models label", "NAME LABEL VERSION", "Create or move a label", qd_run_label, "SetLabel",
+     {"model", "label", "version"},
+     .flags = {json, remote},
+     .example = "quantd models label resnet prod 3"},
+    {"models unlabel", "NAME LABEL", "Remove a label", qd_run_unlabel, "DeleteLabel", {"model", "label"},
+     .flags = {json, remote},
+     .example = "quantd models unlabel resnet prod"},
+    {"models delete", "NAME", "Delete a model with all of its versions and labels", qd_run_delete, "DeleteModel",
+     {"model"},
+     .flags = {FLAGS({"if-version", "N", "if_version", "delete only if this is the latest version"}), json, remote},
+     .example = "quantd models delete resnet --if-version 3"},
+
+    {"serve", "", "Run the daemon", qd_run_serve, .takes_settings = true,
+     .details = "Each flag is also a variable, such as QUANTD_DATA_DIR, and a key in the file.",
+     .example = "quantd serve --listen 127.0.0.1:7420 --data-dir data"},
+    {"config check", "", "Check the daemon's settings without starting it", qd_run_config_check,
+     .takes_settings = true,
+     .example = "quantd config check --config /etc/quantd/quantd.conf"},
+    {"health", "", "Exit with 0 if the daemon is ready", qd_run_health,
+     .flags = {remote},
+     .example = "quantd health --timeout 2"},
+    {"info", "", "Show the daemon's version, kernels and limits", qd_run_info, "GetInfo",
+     .flags = {json, remote},
+     .example = "quantd info --json"},
+    {"backup", "OUT", "Copy the store, also while the daemon runs", qd_run_backup,
+     .flags = {FLAGS({"data-dir", "DIR", NULL, "the daemon's data directory (as for serve)"},
+                     {"config", "FILE", NULL, "the daemon's settings, which name it"})},
+     .details = "OUT must not exist. To restore it, copy it to quantd.db in a new, empty data directory.",
+     .example = "quantd backup monday.db --data-dir /var/lib/quantd"},
+    {"version", "", "Print this program's version", qd_run_version,
+     .example = "quantd --version"},
+    {0}};
+// clang-format on
