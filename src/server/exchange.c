@@ -251,6 +251,19 @@ static void feed_part(qd_exchange *self) {
     submit(self, FEED);
 }
 
+/* Where the work costs no more than the copy that would hand it to a worker, the loop does the work instead.
+ */
+static bool feed_if_light(qd_exchange *self, const char *upload, size_t size) {
+    qd_buffer *waiting = &self->filling;
+    if (self->has_job || waiting->size + size > qd_call_light_bytes(&self->call))
+        return false;
+    note(self, qd_call_feed(&self->call, waiting->data, waiting->size));
+    waiting->size = 0;
+    if (self->code == QD_OK)
+        note(self, qd_call_feed(&self->call, (char *)upload, size));
+    return true;
+}
+
 /* Takes what it can of the upload. libmicrohttpd offers the rest again when the connection is resumed. */
 static void receive(qd_exchange *self, const char *upload, size_t *size) {
     int64_t *received = &self->record.outcome.received;
@@ -259,7 +272,7 @@ static void receive(qd_exchange *self, const char *upload, size_t *size) {
     while (*size) {
         size_t step = *size;
         /* After a failure the rest is thrown away: libmicrohttpd cannot answer before the body has ended. */
-        if (self->code == QD_OK) {
+        if (self->code == QD_OK && !feed_if_light(self, upload, step)) {
             step = self->streams ? QD_MIN(step, PART_BYTES - self->filling.size) : step;
             if (step == 0 && self->has_job) {
                 suspend(self);

@@ -76,6 +76,10 @@ qd_code qd_call_feed(qd_call *call, void *bytes, size_t size) {
     return qd_intake_feed(&call->intake, bytes, size);
 }
 
+size_t qd_call_light_bytes(const qd_call *call) {
+    return qd_intake_light_bytes(&call->intake);
+}
+
 static qd_code decode_body(qd_call *call, const void *bytes, size_t size) {
     qd_context *context = &call->context;
     const qd_media *media = call->envelope.request;

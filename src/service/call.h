@@ -56,6 +56,9 @@ int64_t qd_call_body_limit(const qd_call *call);
 /* Works on the next part of a tensor file. The bytes may be changed, and are not needed afterwards. */
 qd_code qd_call_feed(qd_call *call, void *bytes, size_t size);
 
+/* How many of the next bytes would take about as long to feed as to copy. Those are not changed. */
+size_t qd_call_light_bytes(const qd_call *call);
+
 /* Decodes the request, given a whole message or the last part of a file, which must last as long as the call.
  */
 qd_code qd_call_read(qd_call *call, void *bytes, size_t size);

@@ -17,6 +17,7 @@ struct qd_waiting {
 
 static qd_code open_tensor(qd_flow *flow, const qd_tensor_handler *handler, size_t index,
                            const qd_plan **cuts) {
+    flow->is_light = false;
     QD_TRY_IN(handler->open(flow, index, cuts), &flow->context->error, "tensor \"%s\"",
               flow->input.items[index].name);
     return QD_OK;
@@ -236,6 +237,13 @@ static qd_code take_in_place(qd_intake *intake, uint8_t *bytes, size_t size) {
     }
     const int64_t next = intake->cuts ? qd_plan_cut_after(intake->cuts, first + 1) : first + 1;
     return start_gathering(intake, qd_dtype_bytes(tensor->dtype, next));
+}
+
+size_t qd_intake_light_bytes(const qd_intake *intake) {
+    if (!intake->is_open || intake->is_gathered_whole || intake->layout.is_big_endian ||
+        !intake->flow->is_light)
+        return 0;
+    return section_of(intake)->size - intake->offset - 1; /* the last byte would open the next tensor */
 }
 
 qd_code qd_intake_feed(qd_intake *intake, uint8_t *bytes, size_t size) {

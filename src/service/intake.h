@@ -33,6 +33,9 @@ qd_code qd_intake_header(qd_intake *intake, uint8_t **bytes, size_t *size);
 /* Takes all of the bytes, and may change them. */
 qd_code qd_intake_feed(qd_intake *intake, uint8_t *bytes, size_t size);
 
+/* How many of the next bytes would take about as long to feed as to copy. Those are not changed. */
+size_t qd_intake_light_bytes(const qd_intake *intake);
+
 /* States the file's size. It is an error if the header says otherwise, now or once it is read. */
 qd_code qd_intake_expect(qd_intake *intake, int64_t file_size);
 

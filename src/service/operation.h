@@ -33,6 +33,8 @@ typedef struct {
     qd_tensors output; /* they become the reply's `tensors`, or a tensor file */
     qd_spool *spool;   /* has room for the output's elements */
     void *state;       /* the operation's own */
+    /* `open` sets this if that tensor's slabs need no disk, and take about as long as a copy of them. */
+    bool is_light;
 } qd_flow;
 
 /* The steps of such an operation, called by one thread at a time: `begin`; then for each tensor, in any

@@ -120,7 +120,10 @@ static qd_code open_tensor(qd_flow *flow, size_t index, const qd_plan **cuts) {
     *cuts = state->passes_through ? NULL : &state->plan;
     if (!state->passes_through)
         QD_TRY(plan_tensor(flow, rule, tensor));
-    return qd_spool_reserve(flow->spool, qd_tensor_bytes(tensor), &tensor->data, &flow->context->error);
+    QD_TRY(qd_spool_reserve(flow->spool, qd_tensor_bytes(tensor), &tensor->data, &flow->context->error));
+    flow->is_light = tensor->data.data && !rule.scheme && !state->options.measure &&
+                     tensor->data.size <= qd_tensor_bytes(&flow->input.items[index]);
+    return QD_OK;
 }
 
 static qd_code run_slab(qd_flow *flow, size_t index, int64_t first, int64_t end, const void *bytes) {
