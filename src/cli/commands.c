@@ -47,8 +47,8 @@ static const qd_flag quantizing[] = {
     {0}};
 
 static const qd_flag lone_tensor[] = {
-    {"dtype", "DTYPE", "dtype", "of a .bin input"},
-    {"shape", "N,N", "shape", "of a .bin input"},
+    {"dtype", "DTYPE", "dtype", "of a .bin input, or of packed codes or bf16 in a .npy"},
+    {"shape", "N,N", "shape", "of a .bin input, or of packed codes in a .npy"},
     {"name", "NAME", "name", "of the tensor in a .npy or .bin input (tensor)"},
     {0}};
 

@@ -113,6 +113,9 @@ qd_code qd_input_read(qd_cli *cli, const char *path, qd_buffer *bytes) {
         QD_TRY(open_stream(cli, path, &stream));
     *bytes = (qd_buffer){.arena = cli->arena};
     QD_TRY(read_up_to(cli, path, stream, (size_t)QD_MAX_MESSAGE_BYTES + 1, bytes));
+    /* It would parse as an empty message, but is far more often the output of a command that failed. */
+    if (bytes->size == 0)
+        return qd_invalid(cli->error, "%s is empty", qd_input_name(path));
     if (bytes->size > QD_MAX_MESSAGE_BYTES)
         return qd_fail(cli->error, QD_TOO_LARGE,
                        "%s has more than %d bytes, the most that a message may have", qd_input_name(path),
@@ -124,9 +127,6 @@ qd_code qd_input_message(qd_cli *cli, const char *path, const qd_media *media,
                          const ProtobufCMessageDescriptor *type, ProtobufCMessage **message) {
     qd_buffer bytes;
     QD_TRY(qd_input_read(cli, path, &bytes));
-    /* It would parse as an empty message, but is far more often the output of a command that failed. */
-    if (bytes.size == 0)
-        return qd_invalid(cli->error, "%s is empty", qd_input_name(path));
     QD_TRY_IN(media->read(type, bytes.data, bytes.size, cli->arena, message, cli->error), cli->error, "%s",
               qd_input_name(path));
     return QD_OK;

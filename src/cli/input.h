@@ -12,7 +12,7 @@ const char *qd_input_name(const char *path);
 /* Opens a regular file. */
 qd_code qd_input_open(qd_cli *cli, const char *path, FILE **stream, int64_t *size);
 
-/* Reads a whole file, or for "-" standard input. A NUL follows the bytes. */
+/* Reads a whole file, or for "-" standard input, and refuses an empty one. A NUL follows the bytes. */
 qd_code qd_input_read(qd_cli *cli, const char *path, qd_buffer *bytes);
 
 qd_code qd_input_message(qd_cli *cli, const char *path, const qd_media *media,

@@ -181,6 +181,7 @@ qd_code qd_run_check(qd_cli *cli) {
         qd_table_fields(&table, reply->problems[index], "kind entry tensor message");
     QD_TRY(qd_table_print(cli, &table));
     const size_t checked = (size_t)reply->tensors_checked;
-    return qd_say(cli, "%s: %zu problem%s, %zu tensor%s checked.", reply->model, reply->n_problems,
-                  qd_plural(reply->n_problems), checked, qd_plural(checked));
+    QD_TRY(qd_say(cli, "%s: %zu problem%s, %zu tensor%s checked.", reply->model, reply->n_problems,
+                  qd_plural(reply->n_problems), checked, qd_plural(checked)));
+    return checked ? QD_OK : qd_say(cli, "The document lists no tensors; give them with --tensors FILE.");
 }

@@ -97,11 +97,12 @@ qd_code qd_output_commit(qd_cli *cli, qd_output *output) {
     if ((output->kind == QD_REPLACE ? rename : link)(output->temporary, output->path) != 0)
         return errno == EEXIST ? refuse_existing(cli, output->path) : unwritable(cli, output->path);
     const int directory = open(output->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (directory >= 0) { /* a drop box can be written but not opened */
-        fsync(directory);
-        close(directory);
-    }
-    return QD_OK;
+    if (directory < 0) /* a drop box can be written but not opened */
+        return QD_OK;
+    const qd_code code =
+        fsync(directory) == 0 || errno == EINVAL ? QD_OK : unwritable(cli, output->directory);
+    close(directory);
+    return code;
 }
 
 static qd_code write_to_terminal(qd_cli *cli, const void *bytes, size_t size, bool is_binary) {

@@ -11,18 +11,21 @@
 /* Writes text unless `stream` is NULL, and gives the columns that it takes. */
 static size_t show(FILE *stream, const char *text, size_t size) {
     size_t width = 0;
-    for (const char *at = text, *end = text + size; at < end;) {
+    const char *unwritten = text, *end = text + size;
+    for (const char *at = text; at < end;) {
         ucs4_t character;
         const size_t length = (size_t)u8_mbtouc(&character, (const uint8_t *)at, (size_t)(end - at));
         const bool is_unsafe = uc_is_cntrl(character) || uc_is_property_bidi_control(character) ||
                                character == 0xfffd; /* which stands for bytes that are not UTF-8 */
         width += is_unsafe ? strlen("\\u001b") : (size_t)QD_MAX(uc_width(character, "UTF-8"), 0);
-        if (stream && is_unsafe)
-            fprintf(stream, "\\u%04x", (unsigned)character);
-        else if (stream)
-            fwrite(at, 1, length, stream);
+        if (stream && is_unsafe) {
+            fprintf(stream, "%.*s\\u%04x", (int)(at - unwritten), unwritten, (unsigned)character);
+            unwritten = at + length;
+        }
         at += length;
     }
+    if (stream)
+        fwrite(unwritten, 1, (size_t)(end - unwritten), stream);
     return width;
 }
 

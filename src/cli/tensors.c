@@ -171,6 +171,8 @@ qd_code qd_run_tensors(qd_cli *cli) {
     QD_TRY(list_settings(cli, source, &job));
     QD_TRY(check_plan(cli, source, &job));
     QD_TRY(qd_input_open(cli, cli->operands[0], &job.input, &job.size));
+    if (job.size == 0 && job.input_media->file != &qd_bare)
+        return qd_invalid(cli->error, "%s is empty", cli->operands[0]);
     QD_TRY(qd_output_open(cli, cli->operands[1], QD_REPLACE, &job.output));
     qd_summary summary;
     QD_TRY((strcmp(source, "model") == 0 ? run_on_daemon : run_here)(cli, &job, &summary));

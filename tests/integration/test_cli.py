@@ -171,6 +171,16 @@ def test_the_token_comes_from_a_file_or_a_variable(tmp_path):
     assert seen == ["Bearer first", "Bearer second"]
 
 
+def test_a_daemon_with_tokens_denies_the_rest(tmp_path):
+    (tmp_path / "tokens").write_text(f"read {'r' * 16}\nwrite {'w' * 16}\n")
+    with Daemon(tmp_path / "data", "--tokens-file", tmp_path / "tokens") as daemon:
+        quantd("health", daemon=daemon)
+        assert "QUANTD_TOKEN" in quantd("models", "list", daemon=daemon, status=DENIED).stderr
+        for letter, status in [("x", DENIED), ("r", DENIED), ("w", 0)]:
+            env = {"QUANTD_TOKEN": letter * 16}
+            quantd("models", "put", "m", "-", input="{}", daemon=daemon, env=env, status=status)
+
+
 def test_https_needs_a_trusted_certificate(tmp_path):
     request = "req -x509 -newkey ed25519 -nodes -keyout key -out crt -subj /CN=test"
     request += " -addext subjectAltName=IP:127.0.0.1"

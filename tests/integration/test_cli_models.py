@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import pwd
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -250,6 +251,19 @@ def test_what_a_workflow_cannot_have_is_refused_by_name(models, file, status, ca
     models("force", "pool", 1, 0)
     assert cause in models("force", "-", input=json.dumps(file), status=status).stderr
     assert version_count(models) == 2
+
+
+def test_of_workflows_that_race_each_is_kept_whole_or_refused(models):
+    def attempt(index):
+        file = json.dumps(workflow(force(f"pool.from{index}"), copy(f"pool.from{index}", f"pool.to{index}")))
+        return models("force", "-", input=file, status=(0, CONFLICT)).returncode == 0
+
+    with ThreadPoolExecutor(16) as pool:
+        kept = list(pool.map(attempt, range(32)))
+    assert version_count(models) == 1 + sum(kept) > 1
+    for end in ["from", "to"]:
+        found = parameters(models, *(f"pool.{end}{index}" for index in range(32)))
+        assert found == [(0.125, -2) if is_kept else (8, 0) for is_kept in kept]
 
 
 def test_a_copy_goes_only_to_a_listed_tensor(models):

@@ -73,6 +73,13 @@ def test_given_parameters_in_every_format(source):
     assert np.array_equal(np.fromfile("back.bin", "f4").reshape(6, 64), (codes + 3) / 64)
 
 
+def test_packed_codes_come_back_from_npy():
+    run("quantize w.npy q.npy --storage i4 --scale 0.5 --packed")
+    run("dequantize q.npy back.npy --dtype i4 --shape 6,64 --scale 0.5")
+    assert np.load("q.npy").nbytes == WEIGHT.size // 2
+    assert np.array_equal(np.load("back.npy"), np.rint(WEIGHT * 2).clip(-8, 7) / 2)
+
+
 def test_fake_quantize_is_there_and_back():
     run("fake-quantize w.npy fake.npy --storage u3 --axis 0")
     run("quantize w.npy q.json --storage u3 --axis 0")
@@ -99,6 +106,7 @@ def test_fake_quantize_is_there_and_back():
         ("quantize w.npy old.npy --scale one", USAGE, "one"),
         ("quantize absent.npy old.npy --scale 1", NOT_FOUND, "absent.npy"),
         ("quantize w.bin old.npy --scale 1 --dtype f32 --shape 7,64", INVALID, "cut short"),
+        ("quantize empty.json old.npy --model m", INVALID, "empty.json is empty"),
         ("quantize nan.npy old.npy --scale 1", INVALID, "NaN"),
         ("quantize w.npy none/out.npy --scale 1", 1, "cannot write none/out.npy"),
     ],
@@ -106,6 +114,7 @@ def test_fake_quantize_is_there_and_back():
 def test_a_refusal_leaves_every_file_as_it_was(tmp_path, line, status, cause):
     np.save("nan.npy", np.array([1, np.nan], "f4"))
     np.save("old.npy", np.arange(3))
+    (tmp_path / "empty.json").touch()
     os.symlink("w.npy", "link.npy")
     before = folder(tmp_path)
     assert cause in run(line, status=status).stderr
@@ -135,18 +144,21 @@ def start_on_zeros(gibibytes, output):
         file.truncate(gibibytes << 30)
     flags = f"--dtype f64 --shape {gibibytes << 27} --scale 1 --storage i2 --packed"
     return subprocess.Popen(
-        [BINARY, "quantize", "zeros.bin", output, *flags.split()], stdout=subprocess.DEVNULL
+        [BINARY, "quantize", "zeros.bin", output, *flags.split()],
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     )
 
 
-def test_an_interrupt_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_nothing(tmp_path, number):
     out = tmp_path / "out"
     out.mkdir()
     with start_on_zeros(64, "out/q.npy") as process:
         while process.poll() is None and not list(out.iterdir()):
             time.sleep(0.001)
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode == -signal.SIGTERM
+        process.send_signal(number)
+    assert process.returncode == -number
     assert not list(out.iterdir())
 
 
