@@ -42,7 +42,7 @@ STYLES = {
 
 class Daemon:
     def __init__(self, port: int) -> None:
-        self.connection = http.client.HTTPConnection("127.0.0.1", port)
+        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
         self.room = memoryview(bytearray(64 << 20))
 
     def call(self, method: str, body: bytes, content_type: str = JSON) -> tuple[float, bytes]:
