@@ -45,6 +45,8 @@ static qd_code explain(const qd_transaction *transaction, int result) {
     if (result == SQLITE_FULL || refused)
         return qd_fail(transaction->error, QD_RESOURCE_EXHAUSTED,
                        "the disk that holds the data directory is full, so nothing was written");
+    if (result == SQLITE_NOMEM)
+        return qd_fail(transaction->error, QD_RESOURCE_EXHAUSTED, "there is no memory for the store");
     return qd_fail(transaction->error, result == SQLITE_BUSY ? QD_UNAVAILABLE : QD_INTERNAL,
                    "the store failed: %s", sqlite3_errstr(result));
 }
