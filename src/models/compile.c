@@ -2,6 +2,7 @@
 #include "formats/message.h"
 #include "formats/params.h"
 #include "models/compiled.h"
+#include "models/edits.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -219,7 +220,8 @@ static qd_code compile(compiler *state) {
     QD_TRY(qd_faults_finish(&state->faults, QD_INVALID_ARGUMENT, error, "the document has %zu error%s",
                             faults, faults == 1 ? "" : "s"));
     QD_TRY(describe_per_tensor_rules(model, error));
-    return keep_document(model, document, error);
+    model->pin_messages = qd_pin_messages(model, 0, &model->arena);
+    return model->pin_messages ? keep_document(model, document, error) : qd_no_room(&model->arena, error);
 }
 
 qd_code qd_model_compile(const Quantd__V1__Model *document, qd_arena *arena, qd_model **result,

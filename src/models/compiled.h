@@ -60,6 +60,7 @@ struct qd_model {
     qd_storage default_storage;
     qd_rule *rules;
     qd_pin *pins;
+    Quantd__V1__Pin **pin_messages; /* for the reply to a write, which must not fail once that is stored */
     size_t rule_count, pin_count;
     qd_names rule_names, pin_names;
     qd_regexes regexes;

@@ -39,9 +39,7 @@ qd_code qd_edit_replace(const qd_model *latest, const void *argument, qd_arena *
     Quantd__V1__Model document = *(const Quantd__V1__Model *)argument;
     if (latest && !document.n_forced) {
         document.n_forced = latest->pin_count;
-        document.forced = qd_pin_messages(latest, 0, arena);
-        if (!document.forced)
-            return qd_no_room(arena, error);
+        document.forced = latest->pin_messages;
     }
     const qd_code code = qd_model_compile(&document, arena, next, error);
     if (code != QD_INVALID_ARGUMENT || !latest || !document.n_forced ||

@@ -58,6 +58,7 @@ qd_code qd_call_init(qd_call *call, const qd_service *service, const qd_operatio
 
 void qd_call_close(qd_call *call) {
     qd_arena_close(&call->context.arena);
+    qd_arena_close(&call->overdraft);
 }
 
 qd_code qd_call_set(qd_call *call, const char *path, const char *value) {

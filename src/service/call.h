@@ -34,6 +34,7 @@ typedef struct {
     Quantd__V1__Tensor hint;
     qd_intake intake;
     qd_spool spool;
+    qd_arena overdraft;
     size_t fed;
     uint8_t *unread;
     size_t unread_size;

@@ -13,8 +13,8 @@ static qd_code write_version(qd_context *context, const qd_write *write,
     reply->model = (char *)model->id;
     reply->version = model->version;
     reply->n_forced = model->pin_count;
-    reply->forced = qd_pin_messages(model, 0, &context->arena);
-    return reply->forced ? QD_OK : qd_no_room(&context->arena, &context->error);
+    reply->forced = model->pin_messages;
+    return QD_OK;
 }
 
 qd_code qd_put_model(qd_context *context, const void *request, void *reply) {

@@ -21,7 +21,7 @@ typedef struct {
     const char *reply_field; /* the same for the reply */
     qd_reply_kind reply_kind;
     bool tagged;   /* the reply's `version` is its ETag */
-    bool writes;   /* changes stored state, and so waits for the disk */
+    bool writes;   /* changes stored state, and so waits for the disk; nothing may fail after its commit */
     bool is_small; /* a small request is a small job; not so where it can ask for a whole model */
     qd_handler *handler;
     const qd_tensor_handler *tensor_handler; /* instead, for a request with `tensors` to work on */

@@ -51,7 +51,7 @@ static qd_code write_message(qd_call *call) {
     const ProtobufCMessage *message = call->reply;
     if (operation->reply_field && !call->envelope.is_rpc)
         message = *(ProtobufCMessage **)value_of(message, operation->reply_field);
-    qd_buffer text = {.arena = &call->context.arena};
+    qd_buffer text = {.arena = call->body.pieces.arena};
     call->envelope.reply->write(message, &text);
     QD_TRY(qd_buffer_finish(&text, &call->context.error));
     call->content_type = call->envelope.reply->name;
@@ -80,11 +80,23 @@ static qd_code join_if_small(qd_body *body, qd_error *error) {
     return QD_OK;
 }
 
-qd_code qd_reply_write(qd_call *call) {
+static qd_code write_body(qd_call *call) {
     if (call->operation->reply_kind == QD_REPLY_FILE && !call->envelope.is_rpc)
         write_file(call);
     else
         QD_TRY(call->envelope.reply->file ? write_tensor_file(call) : write_message(call));
     QD_TRY(qd_buffer_finish(&call->body.pieces, &call->context.error));
     return join_if_small(&call->body, &call->context.error);
+}
+
+qd_code qd_reply_write(qd_call *call) {
+    const qd_code code = write_body(call);
+    if (code == QD_OK || !call->operation->writes)
+        return code;
+    /* The change is stored, and a refusal would deny it. So this reply may go beyond the budget. */
+    call->body = (qd_body){.spool = &call->spool, .pieces.arena = &call->overdraft};
+    if (write_body(call) == QD_OK)
+        return QD_OK;
+    return qd_fail(&call->context.error, QD_INTERNAL,
+                   "the change is stored, but there is no memory to say more");
 }
