@@ -168,8 +168,12 @@ qd_code qd_end(qd_transaction *transaction, qd_code outcome) {
     sqlite3_stmt *row;
     if (outcome == QD_OK)
         outcome = qd_query(transaction, &row, "COMMIT", "");
+    const bool sync_failed = sqlite3_extended_errcode(transaction->connection) == SQLITE_IOERR_FSYNC;
     if (!sqlite3_get_autocommit(transaction->connection))
         sqlite3_exec(transaction->connection, "ROLLBACK", NULL, NULL, NULL);
+    /* The refused commit lies whole in the log, where recovery after a crash would find it. */
+    if (sync_failed)
+        sqlite3_wal_checkpoint_v2(transaction->connection, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
 
     qd_store *store = transaction->store;
     if (transaction == store->writer) {
