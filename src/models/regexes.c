@@ -56,6 +56,8 @@ qd_code qd_regexes_add(qd_regexes *regexes, const char *pattern, size_t entry, q
     size_t offset, size = 0, machine_size = 0;
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, length, PCRE2_UTF | PCRE2_NEVER_BACKSLASH_C,
                                      &failure, &offset, NULL);
+    if (!code && failure == PCRE2_ERROR_HEAP_FAILED)
+        return qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory for a regex");
     if (!code)
         return qd_invalid(error, "name_regex is not valid at offset %zu: %s", offset,
                           reason_for(failure).text);
