@@ -1,0 +1,144 @@
+/* Usage: fuzz_seeds FOLDER CONFIG CASES...
+ * Writes the first inputs of each target under FOLDER/TARGET, from the cases and the rig's samples. */
+#include "fuzz/fuzz.h"
+
+#include "server/request.h"
+
+#include <nettle/base16.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#define BYTES(literal) ((rig_bytes){literal, sizeof(literal) - 1})
+
+static const char *folder;
+static qd_arena arena;
+
+static void save(const char *target, rig_bytes seed) {
+    mkdir(qd_sprintf(&arena, "%s/%s", folder, target), 0777);
+    const unsigned long long name = XXH3_64bits(seed.data, seed.size);
+    rig_write_file(qd_sprintf(&arena, "%s/%s/%016llx", folder, target, name), seed);
+}
+
+/* The reverse of fuzz_request. */
+static void save_request(const rig_request *request) {
+    const uint8_t choices[] = {(uint8_t)(request->operation - qd_operations), (uint8_t)request->media,
+                               (uint8_t)request->reply_media, (uint8_t)request->part,
+                               (uint8_t)(request->is_rpc * FUZZ_RPC | request->is_gzipped * FUZZ_GZIPPED |
+                                         request->spools * FUZZ_SPOOLS)};
+    qd_buffer bytes = {.arena = &arena};
+    qd_buffer_add(&bytes, choices, sizeof choices);
+    qd_buffer_add(&bytes, request->query, strlen(request->query) + 1);
+    qd_buffer_add(&bytes, request->body.data, request->body.size);
+    const rig_bytes seed = {bytes.data, bytes.size};
+    save("operations", seed);
+    if (request->is_gzipped)
+        return;
+    if (qd_media_types[request->media].file)
+        save("tensor_files", seed);
+    if (rig_body_type(request) == &quantd__v1__model__descriptor)
+        save("models", seed);
+    save("messages", seed);
+}
+
+static void save_forms(const rig_request *json) {
+    rig_request forms[RIG_MOST_FORMS];
+    for (size_t index = rig_forms(json, &arena, forms); index-- > 0;)
+        save_request(&forms[index]);
+}
+
+/* The route's {segments} as a query, with the names that the rig's store knows. */
+static const char *query_of(const qd_operation *operation, const char *own) {
+    qd_buffer query = {.arena = &arena};
+    qd_buffer_printf(&query, "%s", own ? own : "");
+    for (const char *at = operation->route; (at = strchr(at, '{')); at++)
+        qd_buffer_printf(&query, "&%.*s=%c", (int)strcspn(at + 1, "}"), at + 1, at[1]);
+    return query.data;
+}
+
+static const char *text_at(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+static rig_bytes body_of(const json_t *step) {
+    const char *hex = text_at(step, "hex"), *text = text_at(step, "text");
+    const size_t size = hex    ? strlen(hex)
+                        : text ? strlen(text)
+                               : json_dumpb(json_object_get(step, "json"), NULL, 0, JSON_COMPACT);
+    char *bytes = qd_alloc(&arena, size);
+    rig_bytes body = {text ? text : bytes, size};
+    struct base16_decode_ctx decoder;
+    base16_decode_init(&decoder);
+    if (hex)
+        base16_decode_update(&decoder, &body.size, (uint8_t *)bytes, size, hex);
+    else
+        json_dumpb(json_object_get(step, "json"), bytes, size, JSON_COMPACT);
+    return body;
+}
+
+static void save_step(const json_t *step) {
+    char *rest = qd_strdup(&arena, text_at(step, "call"));
+    const char *verb = strsep(&rest, " "), *path = strsep(&rest, "?");
+    const char *type = text_at(json_object_get(step, "json"), "type");
+    if (type)
+        save("mlir", (rig_bytes){type, strlen(type)});
+    rig_request request = {.body = body_of(step), .is_rpc = strstr(path, QD_RPC_PREFIX)};
+    qd_error error;
+    if (qd_request_route(&(qd_head){NULL, verb, path}, &request.operation, &error) != QD_OK)
+        return;
+    request.query = request.is_rpc ? "" : query_of(request.operation, rest);
+    const char *content_type = text_at(step, "content_type");
+    const qd_media *media = content_type ? qd_media_find(content_type, strlen(content_type)) : NULL;
+    request.media = request.reply_media = media ? (int)(media - qd_media_types) : QD_MEDIA_JSON;
+    if (media || request.is_rpc)
+        save_request(&request);
+    else
+        save_forms(&request);
+}
+
+static void save_cases(const char *path) {
+    json_error_t fault;
+    json_t *cases = json_load_file(path, JSON_ALLOW_NUL, &fault), *one, *step;
+    REQUIRE(cases, "%s: %s", path, fault.text);
+    size_t outer, inner;
+    json_array_foreach(cases, outer, one) {
+        json_array_foreach(json_object_get(one, "steps"), inner, step) {
+            save_step(step);
+        }
+    }
+    json_decref(cases);
+}
+
+/* The first byte picks the parser. The configuration's settings are all comments, so each is also saved bare.
+ */
+static void save_settings(const char *config_path) {
+    save("settings", BYTES("\0\0\0\2application/x-npy; a=b\0identity\0application/json;q=0.5, */*;q=0.1"));
+    save("settings", BYTES("\0\4\1\2application/proto\0gzip\0-"));
+    save("settings",
+         BYTES("\1\xEF\xBB\xBF# tokens\r\nread 0123456789abcdef ada\nwrite fedcba9876543210 # ci\n"));
+    save("settings",
+         BYTES("\2listen = 'unix:/run/q', [::1]:80\ndata_dir: \"a\" # b\nmax-file = 2 GiB\n[c]\n"));
+    save("settings", BYTES("\3{\"workflows\":[\"w\"],\"w\":{\"steps\":[\"a\",\"b\"],"
+                           "\"a\":{\"one-cmd\":\"one-quantize\",\"commands\":{\"force_quantparam\":\"True\","
+                           "\"tensor_name\":[\"x\",\"y\"],\"scale\":[\"0.5\",2.5],\"zero_point\":[1,\"2\"]}},"
+                           "\"b\":{\"one-cmd\":\"one-quantize\",\"commands\":{\"copy_quantparam\":true,"
+                           "\"src_tensor_name\":\"x\",\"dst_tensor_name\":\"z\",\"verbose\":\"True\"}}}}"));
+    const rig_bytes config = rig_read_file(config_path, &arena);
+    for (char *rest = qd_strndup(&arena, config.data, config.size), *line; (line = strsep(&rest, "\n"));) {
+        const char *seed = qd_sprintf(&arena, "\2%s\n", line + strspn(line, "# "));
+        if (strchr(line, '='))
+            save("settings", (rig_bytes){seed, strlen(seed)});
+    }
+}
+
+int main(int count, char **arguments) {
+    REQUIRE(count > 3, "usage: fuzz_seeds FOLDER CONFIG CASES...");
+    folder = arguments[1];
+    save_settings(arguments[2]);
+    for (int index = 3; index < count; index++)
+        save_cases(arguments[index]);
+    for (const rig_sample *sample = rig_samples; sample->operation; sample++) {
+        const rig_request request = rig_request_of(sample, &arena);
+        save_forms(&request);
+    }
+    qd_arena_close(&arena);
+}
