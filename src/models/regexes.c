@@ -108,6 +108,7 @@ qd_code qd_regexes_match(const qd_regexes *regexes, qd_matcher *matcher, const c
         for (uint64_t bits = candidates[word]; bits; bits &= bits - 1) {
             const size_t index = word * 64 + (size_t)__builtin_ctzll(bits);
             const struct qd_regex *regex = &regexes->compiled[index];
+            QD_TRY(qd_arena_proceed(matcher->arena, error));
             int result = match(regexes, regex, matcher, name, length);
             if (result == PCRE2_ERROR_NOMATCH && stem < length)
                 result = match(regexes, regex, matcher, name, stem);

@@ -1,0 +1,187 @@
+"""Overload, slow clients, deadlines and hang-ups."""
+
+import contextlib
+import gzip
+import json
+import os
+import resource
+import select
+import socket
+import time
+
+import pytest
+from harness import Daemon
+from wire import BARE, head, metric, open_socket, read_reply, wait_until
+
+JSON = "application/json"
+
+
+def in_use(daemon):
+    return metric(daemon, "memory_in_use_bytes")
+
+
+def is_closed(connection):
+    try:
+        return bool(select.select([connection], [], [], 0)[0]) and not connection.recv(1 << 20)
+    except ConnectionError:
+        return True
+
+
+def test_a_body_past_the_limit_is_refused_before_it_is_sent(daemon):
+    for kind, size in [(JSON, 1 << 30), (BARE, 1 << 40)]:
+        with open_socket(daemon, head("POST /v1/quantize", content_type=kind, content_length=size)) as client:
+            read_reply(client).fails(413, "resource_exhausted", "limit")
+
+
+def test_chunks_and_gzip_cannot_pass_the_limit(tmp_path):
+    with Daemon(tmp_path, "--max-message", "1M", "--max-file", "2M") as daemon:
+        daemon.call("POST /v1/quantize", iter([b" " * 600000] * 3)).fails(413, "resource_exhausted")
+        zipped = gzip.compress(b" " * (50 << 20))
+        reply = daemon.call("POST /v1/quantize", zipped, headers={"Content-Encoding": "gzip"})
+        reply.fails(413, "resource_exhausted", "inflates")
+        call = "POST /v1/quantize?dtype=f32&shape=1000000&params.scales=1"
+        daemon.call(call, iter([bytes(1000000)] * 4), BARE).fails(413, "resource_exhausted")
+
+
+def test_an_empty_tensor_cannot_ask_for_endless_scales(daemon):
+    request = {"tensors": [{"dtype": "f32", "shape": [10**9, 0]}], "scheme": {"axis": 0}}
+    daemon.call("POST /v1/quantize", request).fails(413, "resource_exhausted", "scales")
+
+
+def test_a_spent_budget_gives_429_until_it_is_free_again(tmp_path):
+    body = b" " * (10 << 20) + b"{}"
+    with Daemon(tmp_path, "--memory-budget", "16M") as daemon:
+        with open_socket(daemon, head("POST /v1/quantize", content_type=JSON, content_length=len(body))):
+            wait_until(lambda: in_use(daemon) > len(body))
+            reply = daemon.call("POST /v1/quantize", body)
+            reply.fails(429, "resource_exhausted", "memory")
+            assert reply.headers["Retry-After"] == "1"
+            daemon.call("GET /healthz").ok()
+        wait_until(lambda: in_use(daemon) == 0)
+        daemon.call("POST /v1/quantize", body * 2).fails(413, "resource_exhausted", "memory")
+        daemon.call("POST /v1/quantize", body[-(5 << 20) :]).ok()
+
+
+def test_past_the_limit_of_connections_only_health_is_answered(tmp_path):
+    with Daemon(tmp_path, "--max-connections", 3) as daemon:
+        with contextlib.ExitStack() as stack:
+            for _ in range(3):
+                stack.enter_context(open_socket(daemon))
+            daemon.call("GET /v1/info").fails(429, "resource_exhausted", "3 connections")
+            daemon.call("GET /readyz").ok()
+        wait_until(lambda: daemon.call("GET /v1/info").status == 200)
+
+
+def test_running_out_of_descriptors_is_survived(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (48, 48))
+        with contextlib.ExitStack() as stack:
+            clients = [stack.enter_context(open_socket(daemon)) for _ in range(60)]
+            wait_until(lambda: len(os.listdir(f"/proc/{daemon.process.pid}/fd")) == 48)
+            clients[0].sendall(head("GET /healthz"))
+            read_reply(clients[0]).ok()
+        daemon.call("PUT /v1/models/m", {}).ok()
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"GET /v1/info HTTP/1.1\r\nSlow: ",
+        head("POST /v1/quantize", content_type=JSON, content_length=1 << 20),
+    ],
+    ids=["head", "body"],
+)
+def test_a_client_that_drips_bytes_is_cut_off(tmp_path, start):
+    with Daemon(tmp_path, "--idle-timeout", 1) as daemon, open_socket(daemon, start) as client:
+
+        def drip():
+            with contextlib.suppress(ConnectionError):
+                client.send(b" ")
+            return is_closed(client)
+
+        wait_until(drip)
+        wait_until(lambda: in_use(daemon) == 0)
+
+
+def test_idle_connections_and_stalled_readers_are_cut_off(tmp_path):
+    call = "POST /v1/dequantize?dtype=i8&shape=16000000&params.scales=1"
+    sent = head(call, content_type=BARE, content_length=16000000) + bytes(16000000)
+    with Daemon(tmp_path, "--idle-timeout", 1) as daemon, open_socket(daemon) as idle:
+        with open_socket(daemon, sent):
+            wait_until(lambda: in_use(daemon) >= 64000000)
+            wait_until(lambda: in_use(daemon) == 0)
+        wait_until(lambda: is_closed(idle))
+
+
+def test_a_reader_that_sips_cannot_hold_the_budget(tmp_path):
+    call = "POST /v1/dequantize?dtype=i8&shape=16000000&params.scales=1"
+    sent = head(call, content_type=BARE, content_length=16000000) + bytes(16000000)
+    with (
+        Daemon(tmp_path, "--idle-timeout", 1, "--min-rate", "64M") as daemon,
+        open_socket(daemon, sent) as client,
+    ):
+        wait_until(lambda: client.recv(1 << 18) and metric(daemon, "slow_connections_total") == 1)
+        wait_until(lambda: in_use(daemon) == 0)
+
+
+@pytest.fixture
+def busy(tmp_path):
+    """A daemon with one worker, and a request that would keep it busy for many minutes."""
+    entries = [{"name_regex": f"(?i)^(a|aa)+[{index}b]{{2}}", "skip": True} for index in range(2000)]
+    body = json.dumps({"names": [f"{'a' * 18}-{index}" for index in range(50000)], "allow_missing": True})
+
+    def start(**headers):
+        call = "POST /v1/models/slow/resolve"
+        return open_socket(
+            daemon, head(call, content_type=JSON, content_length=len(body), **headers) + body.encode()
+        )
+
+    with Daemon(tmp_path, "--workers", 1, "--max-jobs", 2, "--shutdown-timeout", 0) as daemon:
+        daemon.call("PUT /v1/models/slow", {"entries": entries}).ok()
+        daemon.start_long_job = start
+        yield daemon
+
+
+def test_a_deadline_stops_the_work(busy):
+    with busy.start_long_job(connect_timeout_ms=300) as client:
+        read_reply(client).fails(504, "deadline_exceeded")
+    wait_until(lambda: metric(busy, "jobs") == 0 and in_use(busy) == 0)
+
+
+def test_a_hang_up_stops_the_work(busy):
+    with busy.start_long_job():
+        wait_until(lambda: metric(busy, "jobs") == 1)
+    wait_until(lambda: metric(busy, "jobs") == 0 and in_use(busy) == 0)
+
+
+def test_a_queued_write_whose_deadline_passes_is_not_carried_out(busy):
+    with busy.start_long_job():
+        wait_until(lambda: metric(busy, "jobs") == 1)
+        busy.call("PUT /v1/models/late", {}, headers={"Connect-Timeout-Ms": "100"}).fails(
+            504, "deadline_exceeded"
+        )
+    wait_until(lambda: metric(busy, "jobs") == 0)
+    busy.call("GET /v1/models/late").fails(404, "not_found")
+
+
+def test_small_requests_pass_large_ones_until_the_queue_is_full(busy):
+    with busy.start_long_job():
+        wait_until(lambda: metric(busy, "jobs") == 1)
+        busy.call("POST /v1/models/slow/resolve", {"names": ["aabb"]}).ok()
+        with busy.start_long_job():
+            wait_until(lambda: metric(busy, "jobs") == 2)
+            busy.call("GET /v1/models").fails(429, "resource_exhausted", "waiting")
+            busy.call("GET /readyz").ok()
+
+
+def test_the_shutdown_deadline_stops_the_work(busy):
+    with busy.start_long_job():
+        wait_until(lambda: metric(busy, "jobs") == 1)
+        busy.stop()
+
+
+def test_a_client_that_half_closes_after_a_small_request_is_answered(daemon):
+    with open_socket(daemon, head("GET /v1/info")) as client:
+        time.sleep(0.01)
+        client.shutdown(socket.SHUT_WR)
+        read_reply(client).ok()
