@@ -1,5 +1,7 @@
 #include "cli/local.h"
 
+#include "runtime/machine.h"
+
 #include "formats/message_limits.h"
 #include "runtime/memory.h"
 #include "runtime/workers.h"

@@ -7,7 +7,8 @@
 #include "runtime/spool.h"
 
 enum {
-    QD_MAX_TENSORS = 1 << 18
+    QD_MAX_TENSORS = 1 << 18,
+    QD_MAX_SCALES_WHEN_EMPTY = 1 << 20 /* an empty tensor can ask for any number in a few bytes */
 };
 
 typedef struct {

@@ -21,11 +21,11 @@ void qd_cache_init(qd_cache *cache, size_t limit) {
 }
 
 static void shrink(qd_cache *cache, size_t bytes) {
-    for (cached *oldest = TAILQ_FIRST(&cache->by_use), *next; cache->bytes > bytes; oldest = next) {
+    for (cached *oldest = TAILQ_FIRST(&cache->by_use), *next; cache->usage.bytes > bytes; oldest = next) {
         next = TAILQ_NEXT(oldest, link);
         TAILQ_REMOVE(&cache->by_use, oldest, link);
         tdelete(oldest, &cache->by_id, compare_ids);
-        cache->bytes -= qd_model_bytes(oldest->model);
+        cache->usage.bytes -= qd_model_bytes(oldest->model);
         qd_model_release(oldest->model);
         free(oldest);
     }
@@ -35,10 +35,19 @@ void qd_cache_close(qd_cache *cache) {
     shrink(cache, 0);
 }
 
+qd_cache_usage qd_cache_measure(qd_cache *cache) {
+    pthread_mutex_lock(&cache->lock);
+    const qd_cache_usage usage = cache->usage;
+    pthread_mutex_unlock(&cache->lock);
+    return usage;
+}
+
 qd_model *qd_cache_get(qd_cache *cache, const char *id) {
     pthread_mutex_lock(&cache->lock);
     cached *const *found = tfind(&(cached){.id = id}, &cache->by_id, compare_ids);
     qd_model *model = found ? (*found)->model : NULL;
+    cache->usage.hits += model != NULL;
+    cache->usage.misses += model == NULL;
     if (model) {
         qd_model_retain(model);
         TAILQ_REMOVE(&cache->by_use, *found, link);
@@ -58,7 +67,7 @@ void qd_cache_put(qd_cache *cache, qd_model *model) {
     if (filed && *filed == item) {
         qd_model_retain(model);
         TAILQ_INSERT_TAIL(&cache->by_use, item, link);
-        cache->bytes += qd_model_bytes(model);
+        cache->usage.bytes += qd_model_bytes(model);
         shrink(cache, cache->limit);
     } else {
         free(item);

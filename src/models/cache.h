@@ -8,14 +8,21 @@
 #include <sys/queue.h>
 
 typedef struct {
+    size_t bytes;
+    uint64_t hits, misses;
+} qd_cache_usage;
+
+typedef struct {
     pthread_mutex_t lock;
-    size_t bytes, limit;
+    size_t limit;
+    qd_cache_usage usage;
     void *by_id;                          /* a tree of tsearch() */
     TAILQ_HEAD(, qd_cached_model) by_use; /* the oldest first */
 } qd_cache;
 
 void qd_cache_init(qd_cache *cache, size_t limit);
 void qd_cache_close(qd_cache *cache);
+qd_cache_usage qd_cache_measure(qd_cache *cache);
 
 /* A reference for the caller to release, or NULL. */
 qd_model *qd_cache_get(qd_cache *cache, const char *id);

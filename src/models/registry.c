@@ -1,7 +1,7 @@
 #include "models/registry.h"
 
 #include "formats/message.h"
-#include "models/cache.h"
+
 #include "models/compiled.h"
 
 #include <inttypes.h>
@@ -31,6 +31,10 @@ void qd_registry_close(qd_registry *registry) {
     qd_cache_close(&registry->cache);
     qd_store_close(registry->store);
     free(registry);
+}
+
+qd_cache_usage qd_registry_cache_usage(qd_registry *registry) {
+    return qd_cache_measure(&registry->cache);
 }
 
 qd_store *qd_registry_store(const qd_registry *registry) {

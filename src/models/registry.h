@@ -1,7 +1,7 @@
 /* Models by name: the durable store, and a cache of compiled versions. Any thread may call. */
 #pragma once
 
-#include "models/model.h"
+#include "models/cache.h"
 #include "store/store.h"
 
 typedef struct qd_registry qd_registry;
@@ -12,6 +12,8 @@ void qd_registry_close(qd_registry *registry);
 
 /* For what needs no compiled model: lists, labels and deletes. */
 qd_store *qd_registry_store(const qd_registry *registry);
+
+qd_cache_usage qd_registry_cache_usage(qd_registry *registry);
 
 qd_code qd_check_model_name(const char *name, qd_error *error);
 qd_code qd_check_label(const char *label, qd_error *error);

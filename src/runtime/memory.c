@@ -107,12 +107,6 @@ static void release(qd_heap *heap, void *bytes, size_t size) {
     uv_mutex_unlock(&memory->lock);
 }
 
-size_t qd_default_budget(void) {
-    const uint64_t constrained = uv_get_constrained_memory(), total = uv_get_total_memory();
-    const size_t quarter = (constrained ? QD_MIN(constrained, total) : total) / 4;
-    return QD_MIN(QD_MAX(quarter, (size_t)256 << 20), (size_t)8 << 30);
-}
-
 void qd_memory_init(qd_memory *memory, size_t budget) {
     *memory = (qd_memory){.heap = {acquire, release}, .budget = budget};
     uv_mutex_init(&memory->lock);

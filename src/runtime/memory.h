@@ -20,9 +20,6 @@ typedef struct qd_memory {
     } classes[QD_SIZE_CLASSES];
 } qd_memory;
 
-/* A quarter of the machine's or the cgroup's memory, from 256 MiB to 8 GiB. */
-size_t qd_default_budget(void);
-
 void qd_memory_init(qd_memory *memory, size_t budget);
 void qd_memory_close(qd_memory *memory);
 

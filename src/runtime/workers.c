@@ -1,6 +1,5 @@
 #include "runtime/workers.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -118,11 +117,6 @@ void qd_workers_submit(qd_workers *workers, qd_task *task, bool is_small) {
         workers->small_lane_is_idle = false;
     uv_mutex_unlock(&workers->lock);
     uv_cond_signal(to_small_lane ? &workers->small_work : &workers->any_work);
-}
-
-int qd_default_workers(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
 }
 
 qd_code qd_workers_start(qd_workers *workers, int count, qd_error *error) {

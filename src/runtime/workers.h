@@ -30,9 +30,6 @@ typedef struct {
     uv_thread_t *threads;
 } qd_workers;
 
-/* One for each processor that this process may run on. */
-int qd_default_workers(void);
-
 qd_code qd_workers_start(qd_workers *workers, int count, qd_error *error);
 
 /* Runs what is queued, then ends the threads. */

@@ -1,7 +1,6 @@
 #include "server/config.h"
 
-#include "runtime/memory.h"
-#include "runtime/workers.h"
+#include "runtime/machine.h"
 #include "server/log.h"
 
 #include <ctype.h>
@@ -62,9 +61,9 @@ static const setting settings[] = {
     {"isa", "NAME", NULL, TEXT, AT(isa), 0, 0,
      "cap the kernels at scalar, avx2, avx512 or neon"},
     {"memory-budget", "SIZE", NULL, SIZE, AT(limits.memory_budget_bytes), 4 * MIB, MIB << 24,
-     "memory that requests share (a quarter of all, from 256M to 8G)"},
-    {"model-cache", "SIZE", "256M", SIZE, AT(limits.model_cache_bytes), 0, MIB << 24,
-     "memory for compiled models"},
+     "memory that requests share (a quarter of all, up to 8G)"},
+    {"model-cache", "SIZE", NULL, SIZE, AT(limits.model_cache_bytes), 0, MIB << 24,
+     "memory for compiled models (an eighth of all, up to 256M)"},
     {"max-message", "SIZE", "512M", SIZE, AT(limits.max_message_bytes), 1024, 2047 * MIB,
      "largest body in JSON, protobuf or text format"},
     {"max-file", "SIZE", "256G", SIZE, AT(limits.max_file_bytes), 1024, MIB << 24,
@@ -189,6 +188,7 @@ static qd_code apply_named(source *from, const char *name, const char *value) {
 static qd_code set_defaults(source from) {
     *from.config = (qd_config){.workers = qd_default_workers(), .limits = QUANTD__V1__LIMITS__INIT};
     from.config->limits.memory_budget_bytes = (int64_t)qd_default_budget();
+    from.config->limits.model_cache_bytes = (int64_t)qd_default_model_cache();
     for (const setting *option = settings; option < settings + QD_COUNT(settings); option++)
         if (option->usual)
             QD_TRY(apply(&from, option, option->usual));

@@ -1,7 +1,27 @@
 #include "service/info.h"
 
+#include "formats/message_limits.h"
 #include "formats/tensor_file.h"
+#include "models/limits.h"
 #include "runtime/memory.h"
+
+static void add_fixed_limits(Quantd__V1__Limits *limits) {
+    limits->max_rank = QD_MAX_RANK;
+    limits->max_tensors = QD_MAX_TENSORS;
+    limits->max_file_header_bytes = QD_MAX_FILE_HEADER;
+    limits->max_scales_when_empty = QD_MAX_SCALES_WHEN_EMPTY;
+    limits->max_nesting = QD_MAX_NESTING;
+    limits->max_message_parts = QD_MAX_MESSAGE_PARTS;
+    limits->max_model_name_bytes = QD_MAX_MODEL_NAME;
+    limits->max_tensor_name_bytes = QD_MAX_TENSOR_NAME;
+    limits->max_entries = QD_MAX_ENTRIES;
+    limits->max_regexes = QD_MAX_REGEXES;
+    limits->max_regex_bytes = QD_MAX_REGEX;
+    limits->max_match_steps = QD_MAX_MATCH_STEPS;
+    limits->max_model_bytes = QD_MAX_MODEL_BYTES;
+    limits->max_resolved_scales = QD_MAX_RESOLVED_SCALES;
+    limits->max_page_size = QD_MAX_PAGE_SIZE;
+}
 
 qd_code qd_get_info(qd_context *context, const void *request, void *reply) {
     (void)request;
@@ -15,8 +35,6 @@ qd_code qd_get_info(qd_context *context, const void *request, void *reply) {
     if (!info->limits)
         return qd_no_room(&context->arena, &context->error);
     *info->limits = *service->limits;
-    info->limits->max_rank = QD_MAX_RANK;
-    info->limits->max_tensors = QD_MAX_TENSORS;
-    info->limits->max_file_header_bytes = QD_MAX_FILE_HEADER;
+    add_fixed_limits(info->limits);
     return QD_OK;
 }

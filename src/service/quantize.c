@@ -4,11 +4,6 @@
 
 #include <inttypes.h>
 
-/* An empty tensor can ask for any number of scales in a few bytes. */
-enum {
-    MOST_SCALES_WHEN_EMPTY = 1 << 20
-};
-
 typedef struct {
     qd_job options; /* what the jobs of all tensors share */
     qd_rules rules;
@@ -69,10 +64,10 @@ static qd_code begin_dequantize(qd_flow *flow) {
 
 static qd_code make_room_for_scales(qd_context *context, qd_plan *plan) {
     const qd_params *params = &plan->params;
-    if (plan->count == 0 && params->count > MOST_SCALES_WHEN_EMPTY)
+    if (plan->count == 0 && params->count > QD_MAX_SCALES_WHEN_EMPTY)
         return qd_fail(&context->error, QD_TOO_LARGE,
                        "it is empty, but would have %" PRId64 " scales; the most is %d", params->count,
-                       MOST_SCALES_WHEN_EMPTY);
+                       QD_MAX_SCALES_WHEN_EMPTY);
     void *scales = qd_alloc(&context->arena, qd_dtype_bytes(params->scales.dtype, params->count));
     void *zero_points = qd_alloc(&context->arena, qd_dtype_bytes(params->zero_points.dtype, params->count));
     if (!scales || !zero_points)

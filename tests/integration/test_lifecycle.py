@@ -114,12 +114,16 @@ def test_metrics_count_what_happened_and_promtool_accepts_them(tmp_path):
         call = "POST /v1/quantize?dtype=f32&shape=3&params.scales=1"
         daemon.call(call, struct.pack("<3f", 1, 500, -500), BARE).ok()
         daemon.call("GET /secret-path").fails(404, "not_found")
+        daemon.call("PUT /v1/models/m", {}).ok()
+        daemon.call("GET /v1/models/m").ok()
         text = daemon.call("GET /metrics").ok().body.decode()
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
     assert 'quantd_requests_total{operation="Quantize",code="ok",status="200"} 1\n' in text
     assert 'quantd_requests_total{operation="none",code="not_found",status="404"} 1\n' in text
     assert 'quantd_request_duration_seconds_count{operation="Quantize"} 1\n' in text
     assert "quantd_clipped_elements_total 2\n" in text
+    assert "quantd_model_cache_hits_total 1\n" in text
+    assert "quantd_model_cache_bytes 0\n" not in text
     assert "secret" not in text
 
 

@@ -35,7 +35,7 @@ START_TEST(the_least_recently_used_model_gives_way) {
     qd_arena_close(&arena);
     ck_assert(is_cached(&cache, "a@1") && is_cached(&cache, "c@1"));
     ck_assert(!is_cached(&cache, "b@1"));
-    ck_assert_uint_eq(cache.bytes, cache.limit);
+    ck_assert_uint_eq(cache.usage.bytes, cache.limit);
     qd_cache_close(&cache);
 }
 END_TEST
