@@ -124,7 +124,7 @@ const qd_command qd_commands[] = {
      .details = "Exits with 8 if there are problems.",
      .example = "quantd models check llama --tensors model.safetensors --target onnx"},
     {"models export", "MODEL", "Write a file that another tool loads", qd_run_export, "Export", {"model"},
-     .flags = {FLAGS({"format", "NAME", "format", "quantization-info, tflite or mlir"},
+     .flags = {FLAGS({"format", "NAME", "format", "quantization-info, tflite, mlir, onnxruntime or litert"},
                      {"encoding", "NAME", "encoding", "of the first two: binary, text or json (binary)"}),
                output, remote},
      .details = REFERENCE,

@@ -149,7 +149,7 @@ qd_code qd_model_check(const qd_model *model, const Quantd__V1__CheckModelReques
                        Quantd__V1__CheckModelResponse *reply, qd_error *error) {
     checker state = {.model = model,
                      .is_live = QD_NEW(arena, bool, model->rule_count),
-                     .is_weight = QD_NEW(arena, bool, model->rule_count),
+                     .is_weight = qd_find_weights(model, arena),
                      .pin_is_live = QD_NEW(arena, bool, model->pin_count),
                      .matcher.arena = arena,
                      .reply = reply,
@@ -162,9 +162,6 @@ qd_code qd_model_check(const qd_model *model, const Quantd__V1__CheckModelReques
     qd_tensor_list tensors = model->tensors;
     if (request->n_tensors)
         QD_TRY(read_tensors(request, arena, &tensors, error));
-    for (size_t index = 0; index < model->rule_count; index++)
-        if (model->rules[index].sources[1].entry != QD_NO_INDEX)
-            state.is_weight[model->rules[index].sources[1].entry] = true;
 
     reply->tensors_checked = (int64_t)tensors.count;
     if (!tensors.count)

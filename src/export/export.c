@@ -7,12 +7,15 @@ typedef struct {
     const char *name;
     qd_code (*to_message)(qd_export *export, ProtobufCMessage **message); /* one of these two */
     qd_code (*to_text)(qd_export *export, qd_buffer *text);
+    bool is_json; /* of text */
 } file_format;
 
 static const file_format formats[] = {
     {"quantization-info", .to_message = qd_export_quantization_info},
     {"tflite", .to_message = qd_export_tflite},
     {"mlir", .to_text = qd_export_mlir},
+    {"onnxruntime", .to_text = qd_export_onnxruntime, .is_json = true},
+    {"litert", .to_text = qd_export_litert, .is_json = true},
 };
 
 typedef struct {
@@ -30,7 +33,9 @@ static qd_code find_format(const char *name, const file_format **format, qd_erro
     for (*format = formats; *format < formats + QD_COUNT(formats); (*format)++)
         if (strcmp((*format)->name, name) == 0)
             return QD_OK;
-    return qd_invalid(error, "format is \"%.64s\"; it must be quantization-info, tflite or mlir", name);
+    return qd_invalid(
+        error, "format is \"%.64s\"; it must be quantization-info, tflite, mlir, onnxruntime or litert",
+        name);
 }
 
 static qd_code find_encoding(const char *name, const message_encoding **encoding, qd_error *error) {
@@ -46,9 +51,10 @@ qd_code qd_model_export(const qd_model *model, const Quantd__V1__ExportRequest *
     const message_encoding *encoding;
     QD_TRY(find_format(request->format, &format, error));
     QD_TRY(find_encoding(request->encoding, &encoding, error));
-    if (format->to_text && *request->encoding && encoding->write != qd_text_write)
-        return qd_invalid(error, "encoding is %s, but the format %s is always text", encoding->name,
-                          format->name);
+    const char *fixed = format->is_json ? "json" : "text";
+    if (format->to_text && *request->encoding && strcmp(encoding->name, fixed) != 0)
+        return qd_invalid(error, "encoding is %s, but the format %s is always %s", encoding->name,
+                          format->name, fixed);
 
     qd_export export = {
         .model = model, .matcher.arena = arena, .refused.lines.arena = arena, .arena = arena, .error = error};
@@ -61,7 +67,8 @@ qd_code qd_model_export(const qd_model *model, const Quantd__V1__ExportRequest *
     if (message)
         encoding->write(message, &file);
     QD_TRY(qd_buffer_finish(&file, error));
-    reply->content_type = (char *)(message ? encoding->content_type : "text/plain; charset=utf-8");
+    const char *text_type = format->is_json ? "application/json" : "text/plain; charset=utf-8";
+    reply->content_type = (char *)(message ? encoding->content_type : text_type);
     reply->data = (ProtobufCBinaryData){file.size, (uint8_t *)file.data};
     return QD_OK;
 }

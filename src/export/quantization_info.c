@@ -17,19 +17,6 @@ typedef Mlir__Quant__QuantizationInfo__PerAxisParams info_element;
 typedef qd_code element_writer(const qd_export *export, const qd_params *params, size_t index,
                                const info_element *written, info_element *element);
 
-static qd_code check_holdable(const qd_resolution *says, qd_error *error) {
-    const qd_params *params = says->params;
-    if (!params)
-        return qd_invalid(error, "it cannot hold %s, only scales and zero points",
-                          says->skip ? "skip" : "a scheme");
-    if (params->granularity == QD_SUB_CHANNEL)
-        return qd_invalid(error, "it cannot hold blocks, only per-tensor and per-axis parameters");
-    if (params->expressed && params->expressed != QD_F32)
-        return qd_invalid(error, "it cannot hold the expressed type %s, only f32",
-                          qd_traits(params->expressed)->name);
-    return QD_OK;
-}
-
 static qd_code write_meta(const qd_params *params, qd_arena *arena, qd_meta **result, qd_error *error) {
     const qd_storage *storage = &params->storage;
     const qd_dtype_traits *codes = qd_traits(storage->dtype);
@@ -115,7 +102,7 @@ static const Quantd__V1__Entry *as_written(const Quantd__V1__Model *document, co
 
 static qd_code write_entry(const qd_export *export, const qd_row *row, const Quantd__V1__Model *document,
                            element_writer *write_element, info_entry *entry) {
-    QD_TRY(check_holdable(&row->says, export->error));
+    QD_TRY(qd_need_plain_params(&row->says, export->error));
     const qd_params *params = row->says.params;
     const Quantd__V1__Entry *written = as_written(document, row);
     entry->name_oneof_case = row->is_regex

@@ -40,6 +40,19 @@ qd_code qd_export_flatten(qd_export *export) {
     return QD_OK;
 }
 
+qd_code qd_need_plain_params(const qd_resolution *says, qd_error *error) {
+    const qd_params *params = says->params;
+    if (!params)
+        return qd_invalid(error, "it cannot hold %s, only scales and zero points",
+                          says->skip ? "skip" : "a scheme");
+    if (params->granularity == QD_SUB_CHANNEL)
+        return qd_invalid(error, "it cannot hold blocks, only per-tensor and per-axis parameters");
+    if (params->expressed && params->expressed != QD_F32)
+        return qd_invalid(error, "it cannot hold the expressed type %s, only f32",
+                          qd_traits(params->expressed)->name);
+    return QD_OK;
+}
+
 qd_code qd_export_note(qd_export *export, const qd_row *row, qd_code outcome) {
     const bool is_pinned = row->says.pin != QD_NO_INDEX;
     return qd_faults_note(&export->refused, outcome, export->error, is_pinned ? "forced" : "entries",

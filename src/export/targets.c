@@ -75,8 +75,7 @@ static qd_code need_symmetric(const qd_subject *subject, const char *what, qd_er
                       qd_storage_text(&subject->params.storage).text, what);
 }
 
-/* Giving up the lowest code is harmless: symmetric weights never reach it. */
-static qd_code need_full_range(const qd_storage *storage, qd_error *error) {
+qd_code qd_need_full_range(const qd_storage *storage, qd_error *error) {
     const qd_storage full = qd_storage_integer(is_signed(storage), storage->bits);
     if (is_float(storage) || (storage->min <= full.min + 1 && storage->max == full.max))
         return QD_OK;
@@ -111,7 +110,7 @@ static qd_code check_onnx(const qd_subject *subject, const layout *form, qd_erro
     QD_TRY(need_no_tiles(subject, form, error));
     if (subject->params.storage.bits == 32)
         QD_TRY(need_symmetric(subject, "tensors", error));
-    return form->kind == TENSOR && !subject->is_weight ? need_full_range(&subject->params.storage, error)
+    return form->kind == TENSOR && !subject->is_weight ? qd_need_full_range(&subject->params.storage, error)
                                                        : QD_OK;
 }
 
@@ -134,7 +133,7 @@ static qd_code check_tflite(const qd_subject *subject, const layout *form, qd_er
     if (storage->bits != 8)
         return need_symmetric(subject, "tensors", error);
     if (!is_signed(storage) || (form->kind == TENSOR && !subject->is_weight))
-        return need_full_range(storage, error);
+        return qd_need_full_range(storage, error);
     QD_TRY(need_symmetric(subject, "weights", error));
     return storage->min < -127 ? qd_invalid(error, "i8 weights must have the narrow range, -127 to 127")
                                : QD_OK;
@@ -153,7 +152,7 @@ static qd_code check_mlir(const qd_subject *subject, const layout *form, qd_erro
 static qd_code check_compressed_tensors(const qd_subject *subject, const layout *form, qd_error *error) {
     const qd_storage *storage = &subject->params.storage;
     QD_TRY(need_no_f64(subject, error));
-    QD_TRY(need_full_range(storage, error));
+    QD_TRY(qd_need_full_range(storage, error));
     const bool is_weight = form->kind != TENSOR || subject->is_weight || strstr(subject->name, "weight");
     if (is_weight && subject->shape && subject->shape->rank != 2)
         return qd_invalid(error, "it holds only weights of rank 2, and this has the shape %s",
@@ -183,6 +182,14 @@ qd_code qd_target_find(const char *name, const qd_target **target, qd_error *err
             return QD_OK;
     return qd_invalid(error, "target is \"%.64s\"; it must be onnx, tflite, mlir or compressed-tensors",
                       name);
+}
+
+bool *qd_find_weights(const qd_model *model, qd_arena *arena) {
+    bool *is_weight = QD_NEW(arena, bool, model->rule_count);
+    for (size_t index = 0; is_weight && index < model->rule_count; index++)
+        if (model->rules[index].sources[1].entry != QD_NO_INDEX)
+            is_weight[model->rules[index].sources[1].entry] = true;
+    return is_weight;
 }
 
 static bool lists(const char *list, const char *word) {

@@ -16,5 +16,12 @@ typedef struct {
     bool is_weight;          /* of a bias_of entry */
 } qd_subject;
 
+/* For each entry, whether it is the weight of a bias_of entry. NULL when there is no room. */
+bool *qd_find_weights(const qd_model *model, qd_arena *arena);
+
+/* Fails on bounds within the type's own. Giving up the lowest code passes: symmetric weights never reach it.
+ */
+qd_code qd_need_full_range(const qd_storage *storage, qd_error *error);
+
 /* Fails with the first reason why the target could not run it. */
 qd_code qd_target_check(const qd_target *target, const qd_subject *subject, qd_error *error);
