@@ -37,13 +37,17 @@ static qd_code read_elements(const Quantd__V1__Tensor *message, qd_arena *arena,
                              qd_error *error) {
     const int64_t count = qd_shape_count(&tensor->shape);
     tensor->data.size = qd_tensor_bytes(tensor);
-    tensor->as_values = !message->has_data_case;
+    tensor->shared = message->shared;
+    tensor->output = message->output;
+    tensor->as_values = !message->has_data_case && !message->shared;
+    if (!!message->n_values + !!message->has_data_case + !!message->shared > 1)
+        return qd_invalid(error, "more than one of values, data and shared is given; give one");
     if (!tensor->as_values) {
-        if (message->n_values)
-            return qd_invalid(error, "values and data are both given; give one");
-        if (message->data.len != tensor->data.size)
-            return qd_invalid(error, "data has %zu bytes, but %s of shape %s takes %zu", message->data.len,
-                              message->dtype, qd_shape_text(&tensor->shape).text, tensor->data.size);
+        const size_t size = message->shared ? (size_t)message->shared->size : message->data.len;
+        if (size != tensor->data.size)
+            return qd_invalid(error, "%s has %zu bytes, but %s of shape %s takes %zu",
+                              message->shared ? "shared" : "data", size, message->dtype,
+                              qd_shape_text(&tensor->shape).text, tensor->data.size);
         tensor->data.data = count ? message->data.data : (void *)"";
         return QD_OK;
     }
@@ -76,6 +80,14 @@ qd_code qd_tensors_read(Quantd__V1__Tensor *const *messages, size_t count, qd_ar
 
 static qd_code write_elements(const qd_tensor *tensor, qd_arena *arena, Quantd__V1__Tensor *message,
                               qd_error *error) {
+    if (tensor->shared) {
+        message->shared = QD_NEW(arena, Quantd__V1__Span, 1);
+        if (!message->shared)
+            return qd_no_room(arena, error);
+        *message->shared = *tensor->shared;
+        message->shared->size = (int64_t)tensor->data.size;
+        return QD_OK;
+    }
     if (!tensor->as_values || qd_traits(tensor->dtype)->bits < 8) {
         message->has_data_case = QUANTD__V1__TENSOR__HAS_DATA_DATA;
         message->data = (ProtobufCBinaryData){tensor->data.size, tensor->data.data};

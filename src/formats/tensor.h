@@ -15,9 +15,11 @@ typedef struct {
     const char *name;
     qd_dtype dtype;
     qd_shape shape;
-    qd_params *params; /* its own, or NULL */
-    qd_piece data;     /* empty in a tensor file that is being read */
-    bool as_values;    /* a list of numbers in a message, rather than bytes */
+    qd_params *params;                       /* its own, or NULL */
+    qd_piece data;                           /* empty in a tensor file that is being read */
+    bool as_values;                          /* a list of numbers in a message, rather than bytes */
+    const Quantd__V1__Span *shared, *output; /* or NULL; service/spans.h finds their bytes */
+    void *output_bytes;
     /* The rest is for replies. */
     qd_dtype scale_dtype; /* that a file stores the scales in */
     int64_t clipped;

@@ -79,6 +79,16 @@ static gnutls_session_t session_of(struct MHD_Connection *connection) {
     return info ? info->tls_session : NULL;
 }
 
+static qd_peer peer_of(struct MHD_Connection *handle, int socket) {
+    struct ucred peer;
+    const struct sockaddr *address =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
+    if (address->sa_family != AF_UNIX ||
+        getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
+        return (qd_peer){0};
+    return (qd_peer){true, peer.pid, peer.uid};
+}
+
 static qd_connection *add(qd_http *http, struct MHD_Connection *handle) {
     qd_connections *all = &http->connections;
     qd_connection *connection = malloc(sizeof *connection);
@@ -91,6 +101,7 @@ static qd_connection *add(qd_http *http, struct MHD_Connection *handle) {
         .is_surplus = all->count++ >= http->service->limits->max_connections,
         .turn_began = uv_now(http->loop),
     };
+    connection->peer = peer_of(handle, connection->socket);
     if (connection->next)
         connection->next->link = &connection->next;
     all->first = connection;

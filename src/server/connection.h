@@ -2,6 +2,7 @@
  * has been silent, which a byte now and then resets. Only the loop's thread uses these. */
 #pragma once
 
+#include "runtime/regions.h"
 #include "server/access.h"
 
 #include <uv.h>
@@ -9,6 +10,7 @@
 typedef struct qd_connection {
     struct qd_connection *next, **link;
     int socket;
+    qd_peer peer;
     bool is_surplus;              /* past the limit: it may check health, and is refused anything else */
     struct qd_exchange *exchange; /* the request in progress, or NULL */
     qd_access *access;            /* held for its certificate, or NULL */

@@ -20,18 +20,21 @@ typedef enum {
     RUN
 } job_kind;
 
-/* While `has_job`, a worker owns `call`, `working`, `job_code` and `queued_ns`; the loop owns the rest. */
+/* While `has_job`, a worker owns `call`, `working`, `moves_lane`, `job_code` and `queued_ns`; the loop owns
+ * the rest. */
 struct qd_exchange {
     qd_task task;
     qd_http *http;
     struct MHD_Connection *handle; /* this and `connection` are NULL once the request has ended */
     qd_connection *connection;
     const qd_page *page;
+    bool shares_memory;
     qd_arena arena;             /* of the two buffers */
     qd_buffer filling, working; /* the loop fills one while a worker feeds the other to the call */
     int64_t body_limit;
     bool streams, has_job, was_admitted, is_suspended, has_run, is_answered, is_refused_early;
     job_kind job;
+    bool moves_lane;
     qd_code job_code;
     uint64_t queued_ns;
     uint64_t deadline, next_hang_up_check; /* on the loop's clock; no deadline is 0 */
@@ -94,13 +97,22 @@ static qd_code work(qd_exchange *self) {
         return qd_call_feed(call, self->working.data, self->working.size);
     if (self->job == READ_AND_RUN)
         QD_TRY(qd_call_read(call, self->filling.data, self->filling.size));
-    return qd_call_run(call);
+    /* A small body may turn out to name large tensors, and those must not hold up the lane for small jobs. */
+    self->moves_lane = self->job == READ_AND_RUN && qd_call_shared_bytes(call) > SMALL_BODY;
+    return self->moves_lane ? QD_OK : qd_call_run(call);
 }
 
 static void do_job(qd_task *task) {
     qd_exchange *self = (qd_exchange *)task;
-    self->queued_ns = uv_hrtime() - self->queued_ns;
+    const uint64_t began = uv_hrtime();
+    self->moves_lane = false;
     self->job_code = work(self);
+    if (self->moves_lane) {
+        self->job = RUN;
+        qd_workers_submit(self->http->workers, task, false);
+        return;
+    }
+    self->queued_ns = began - self->queued_ns;
     task->run = after_job;
     qd_http_hand_back(self->http, task);
 }
@@ -112,12 +124,16 @@ static qd_code check_queue(qd_exchange *self) {
                    "%" PRId64 " requests are waiting for a worker; try again shortly", self->http->jobs);
 }
 
+static int64_t work_bytes(const qd_exchange *self) {
+    return self->record.outcome.received + (int64_t)qd_call_shared_bytes(&self->call);
+}
+
 static void submit(qd_exchange *self, job_kind job) {
     self->code = check_queue(self);
     if (self->code != QD_OK)
         return;
-    const bool is_small = self->call.operation->is_small && self->record.outcome.received <= SMALL_BODY &&
-                          !self->call.envelope.is_gzipped;
+    const bool is_small =
+        self->call.operation->is_small && work_bytes(self) <= SMALL_BODY && !self->call.envelope.is_gzipped;
     self->http->jobs++;
     self->has_job = self->was_admitted = true;
     self->job = job;
@@ -182,9 +198,11 @@ static qd_code admit(qd_exchange *self, const qd_head *head) {
     self->page = qd_page_find(head);
     if (self->page)
         return qd_access_admit(http->access, self->handle, qd_page_permission(self->page), &user, error);
-    QD_TRY(qd_request_route(head, operation, error));
-    const qd_code code = qd_access_admit(http->access, self->handle,
-                                         (*operation)->writes ? QD_WRITER : QD_READER, &user, error);
+    self->shares_memory = strcmp(head->path, "/v1/regions") == 0 && strcmp(head->verb, "GET") == 0;
+    if (!self->shares_memory)
+        QD_TRY(qd_request_route(head, operation, error));
+    const qd_code code = qd_access_admit(
+        http->access, self->handle, *operation && (*operation)->writes ? QD_WRITER : QD_READER, &user, error);
     if (user)
         memcpy(self->record.user, user, strnlen(user, sizeof self->record.user - 1));
     QD_TRY(code);
@@ -194,19 +212,29 @@ static qd_code admit(qd_exchange *self, const qd_head *head) {
         return qd_fail(error, QD_RESOURCE_EXHAUSTED,
                        "the daemon has its limit of %" PRId64 " connections; try again shortly",
                        http->service->limits->max_connections);
+    if (self->shares_memory)
+        return QD_OK;
     QD_TRY(qd_request_deadline(head, now_of(self), &self->deadline, error));
     note(self, qd_request_open(&self->call, http->service, *operation, head));
     QD_TRY(self->code);
     self->call.context.arena.is_cancelled = &self->is_cancelled;
+    self->call.context.peer = self->connection->peer;
     self->call.author = user ? self->record.user : NULL;
     return set_room_aside(self);
+}
+
+static qd_code make_reply(qd_exchange *self, qd_response *reply) {
+    if (self->page)
+        return qd_page_response(self->page, self->http, reply, &self->error);
+    if (self->shares_memory)
+        return qd_sharing_response(self->http, self->handle, reply, &self->error);
+    return qd_response_of_call(self->handle, &self->call, reply, &self->error);
 }
 
 static enum MHD_Result respond(qd_exchange *self) {
     qd_response reply = {0};
     if (self->code == QD_OK)
-        self->code = self->page ? qd_page_response(self->page, self->http, &reply, &self->error)
-                                : qd_response_of_call(self->handle, &self->call, &reply, &self->error);
+        self->code = make_reply(self, &reply);
     if (self->code != QD_OK)
         reply = qd_response_of_error(&self->error);
     qd_response_header(&reply, "X-Request-Id", self->record.id);
@@ -300,7 +328,7 @@ static void start_run(qd_exchange *self) {
     note(self, qd_call_read(call, self->filling.data, self->filling.size));
     if (self->code != QD_OK)
         return;
-    if (qd_call_is_quick(call))
+    if (work_bytes(self) <= TINY_BODY && qd_call_is_quick(call))
         note(self, qd_call_run(call));
     else
         submit(self, RUN);
@@ -310,7 +338,7 @@ static void start_run(qd_exchange *self) {
 static enum MHD_Result finish(qd_exchange *self) {
     if (!self->has_run)
         qd_exchange_watch(self, now_of(self));
-    if (self->code == QD_OK && !self->page && !self->has_job && !self->has_run)
+    if (self->code == QD_OK && self->call.operation && !self->has_job && !self->has_run)
         start_run(self);
     if (self->code != QD_OK || !self->has_job)
         return respond(self);

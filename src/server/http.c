@@ -60,6 +60,11 @@ void qd_http_resume(qd_http *http, struct MHD_Connection *connection) {
     uv_idle_start(is_plain ? &http->plain.busy : &http->secure.busy, on_busy);
 }
 
+void qd_http_close_upgraded(qd_http *http, struct MHD_UpgradeResponseHandle *upgrade) {
+    MHD_upgrade_action(upgrade, MHD_UPGRADE_ACTION_CLOSE);
+    uv_idle_start(&http->plain.busy, on_busy);
+}
+
 static void on_wake(uv_async_t *wake) {
     take_back(wake->data);
 }
@@ -92,7 +97,7 @@ static qd_code start_engine(qd_http *http, qd_engine *engine, bool with_tls, qd_
     const unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET;
     // clang-format off
     engine->daemon = MHD_start_daemon(
-        with_tls ? flags | MHD_USE_TLS : flags, 0, NULL, NULL, qd_exchange_step, http,
+        flags | (with_tls ? MHD_USE_TLS : MHD_ALLOW_UPGRADE), 0, NULL, NULL, qd_exchange_step, http,
         MHD_OPTION_NOTIFY_COMPLETED, qd_exchange_end, http,
         MHD_OPTION_NOTIFY_CONNECTION, qd_connection_notify, http,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_encoded, NULL,
@@ -148,6 +153,7 @@ static void stop_engine(qd_engine *engine) {
 
 void qd_http_stop(qd_http *http) {
     take_back(http); /* resumes every connection, as libmicrohttpd requires */
+    qd_sharers_close(&http->sharers);
     stop_engine(&http->plain);
     stop_engine(&http->secure);
     qd_lingerers_close(&http->lingerers);

@@ -5,6 +5,7 @@
 #include "server/connection.h"
 #include "server/linger.h"
 #include "server/metrics.h"
+#include "server/sharing.h"
 
 /* One libmicrohttpd daemon, and the handles that tell when it has work. */
 typedef struct {
@@ -25,6 +26,7 @@ typedef struct qd_http {
     uint64_t last_request_id;
     qd_connections connections;
     qd_lingerers lingerers;
+    qd_sharers sharers; /* each has an exchange until it ends */
     qd_metrics *metrics;
     /* The rest is private. */
     qd_engine plain, secure; /* TLS is for TCP, and libmicrohttpd has it on or off for a whole daemon */
@@ -46,6 +48,7 @@ void qd_http_stop(qd_http *http);
 void qd_http_adopt(qd_http *http, int socket, const struct sockaddr *peer, socklen_t size);
 
 void qd_http_resume(qd_http *http, struct MHD_Connection *connection);
+void qd_http_close_upgraded(qd_http *http, struct MHD_UpgradeResponseHandle *upgrade);
 
 /* From any thread: has the loop run the task. */
 void qd_http_hand_back(qd_http *http, qd_task *task);

@@ -122,6 +122,7 @@ void qd_metrics_write(const qd_http *http, qd_buffer *text) {
     write_one(text, "workers", (uint64_t)service->executor->threads, "Threads for large jobs.");
     write_one(text, "memory_in_use_bytes", qd_memory_in_use(service->memory), "Memory that requests hold.");
     write_one(text, "memory_budget_bytes", service->memory->budget, "Memory that requests may hold.");
+    write_one(text, "shared_memory_bytes", qd_regions_bytes(service->regions), "Memory that clients share.");
     const qd_cache_usage cache = qd_registry_cache_usage(service->registry);
     write_one(text, "model_cache_bytes", cache.bytes, "Memory that cached models hold.");
     write_one(text, "model_cache_hits_total", cache.hits, "Models that were found compiled.");

@@ -27,14 +27,18 @@ qd_response qd_response_of_text(const char *content_type, const qd_buffer *text)
     return reply;
 }
 
-qd_response qd_response_of_error(const qd_error *error) {
-    qd_arena arena = {0};
+void qd_error_write(const qd_error *error, qd_buffer *text) {
     Quantd__V1__Error message = QUANTD__V1__ERROR__INIT;
     message.code = (char *)qd_code_name(error->code);
-    char *whole = error->details ? qd_sprintf(&arena, "%s\n%s", error->message, error->details) : NULL;
+    char *whole = error->details ? qd_sprintf(text->arena, "%s\n%s", error->message, error->details) : NULL;
     message.message = whole ? whole : (char *)error->message;
+    qd_json_write(&message.base, text);
+}
+
+qd_response qd_response_of_error(const qd_error *error) {
+    qd_arena arena = {0};
     qd_buffer text = {.arena = &arena};
-    qd_json_write(&message.base, &text);
+    qd_error_write(error, &text);
     qd_response reply = qd_response_of_text("application/json", &text);
     qd_arena_close(&arena);
     reply.status = (unsigned)qd_code_status(error->code);

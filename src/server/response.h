@@ -18,6 +18,9 @@ void qd_response_header(qd_response *reply, const char *name, const char *value)
 qd_code qd_response_of_call(struct MHD_Connection *connection, qd_call *call, qd_response *reply,
                             qd_error *error);
 
+/* As JSON. */
+void qd_error_write(const qd_error *error, qd_buffer *text);
+
 /* Takes nothing from the memory budget, which may be what has run out. */
 qd_response qd_response_of_error(const qd_error *error);
 

@@ -21,6 +21,7 @@ typedef struct {
     const qd_config *config;
     qd_memory memory;
     qd_workers workers;
+    qd_regions regions;
     qd_service service;
     qd_listeners listeners;
     qd_http http;
@@ -53,9 +54,13 @@ static void on_watchdog_timer(uv_timer_t *timer) {
     sd_notify(0, "WATCHDOG=1");
 }
 
+static int64_t requests_in_flight(const server *self) {
+    return self->http.exchanges - self->http.sharers.count;
+}
+
 static void on_drain_timer(uv_timer_t *timer) {
     server *self = server_of(timer);
-    if (self->http.exchanges == 0 || uv_now(&self->loop) >= self->drain_deadline)
+    if (requests_in_flight(self) == 0 || uv_now(&self->loop) >= self->drain_deadline)
         uv_stop(&self->loop);
 }
 
@@ -65,7 +70,7 @@ static void on_stop(uv_signal_t *signal, int number) {
     server *self = server_of(signal);
     const uint64_t wait =
         self->http.is_draining ? 0 : (uint64_t)self->config->shutdown_timeout_seconds * 1000;
-    qd_log(QD_INFO, "stopping", {"requests_in_flight", .number = (double)self->http.exchanges});
+    qd_log(QD_INFO, "stopping", {"requests_in_flight", .number = (double)requests_in_flight(self)});
     sd_notify(0, "STOPPING=1");
     self->http.is_draining = true;
     /* On systemd's sockets, new connections can wait for the next run instead of being refused. */
@@ -116,6 +121,7 @@ static qd_code run_workers(server *self, qd_error *error) {
     if (code == QD_OK)
         run_loop(self);
     qd_workers_stop(&self->workers);
+    self->regions.workers = NULL;
     qd_http_stop(&self->http);
     return code;
 }
@@ -175,7 +181,9 @@ qd_code qd_serve(const qd_config *config, qd_error *error) {
     prepare_process();
     qd_log_configure((qd_log_level)config->log_level, (qd_log_format)config->log_format);
     server self = {.trim.run = trim, .config = config};
+    self.regions = QD_REGIONS_INIT(&self.workers);
     self.service = (qd_service){.memory = &self.memory,
+                                .regions = &self.regions,
                                 .executor = &self.workers.executor,
                                 .spool_directory = config->data_dir,
                                 .limits = &config->limits};

@@ -3,6 +3,7 @@
 #include "formats/gzip.h"
 #include "runtime/memory.h"
 #include "service/reply.h"
+#include "service/spans.h"
 
 enum {
     MOST_REPLY_IN_MEMORY = 256 << 20
@@ -115,8 +116,9 @@ static qd_code read_message(qd_call *call, const void *bytes, size_t size) {
         return QD_OK;
     call->flow.request = call->request;
     const qd_tensor_list tensors = qd_tensors_field(call->request);
-    return qd_tensors_read(*tensors.items, *tensors.count, &context->arena, &call->flow.input,
-                           &context->error);
+    QD_TRY(
+        qd_tensors_read(*tensors.items, *tensors.count, &context->arena, &call->flow.input, &context->error));
+    return qd_spans_bind(&call->flow, &call->shared_bytes);
 }
 
 qd_code qd_call_read(qd_call *call, void *bytes, size_t size) {
@@ -126,6 +128,10 @@ qd_code qd_call_read(qd_call *call, void *bytes, size_t size) {
     call->unread_size = size;
     QD_TRY(qd_intake_expect(&call->intake, (int64_t)(call->fed + size)));
     return qd_intake_header(&call->intake, &call->unread, &call->unread_size);
+}
+
+size_t qd_call_shared_bytes(const qd_call *call) {
+    return call->shared_bytes;
 }
 
 bool qd_call_is_quick(const qd_call *call) {

@@ -35,7 +35,7 @@ typedef struct {
     qd_intake intake;
     qd_spool spool;
     qd_arena overdraft;
-    size_t fed;
+    size_t fed, shared_bytes;
     uint8_t *unread;
     size_t unread_size;
 } qd_call;
@@ -64,7 +64,10 @@ size_t qd_call_light_bytes(const qd_call *call);
  */
 qd_code qd_call_read(qd_call *call, void *bytes, size_t size);
 
-/* After `read`: whether `run` needs no disk, and time only in proportion to the body. */
+/* After `read`: the bytes of the request's tensors that lie in shared memory. */
+size_t qd_call_shared_bytes(const qd_call *call);
+
+/* After `read`: whether `run` needs no disk, and time only in proportion to the body and those bytes. */
 bool qd_call_is_quick(const qd_call *call);
 
 qd_code qd_call_run(qd_call *call);

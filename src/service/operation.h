@@ -3,6 +3,7 @@
 
 #include "formats/tensor.h"
 #include "quantd/v1/quantd.pb-c.h"
+#include "runtime/regions.h"
 
 #include <quantd/quantize.h>
 
@@ -10,6 +11,7 @@
 typedef struct {
     struct qd_registry *registry; /* NULL where there is no data directory */
     struct qd_memory *memory;
+    qd_regions *regions; /* NULL where there are no clients */
     qd_executor *executor;
     const char *spool_directory; /* holds large replies until they are sent */
     const Quantd__V1__Limits *limits;
@@ -18,6 +20,7 @@ typedef struct {
 typedef struct {
     const qd_service *service;
     qd_arena arena; /* lives until the reply has been sent */
+    qd_peer peer;
     qd_error error;
 } qd_context;
 

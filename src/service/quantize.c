@@ -1,6 +1,7 @@
 #include "service/quantize.h"
 
 #include "service/rules.h"
+#include "service/spans.h"
 
 #include <inttypes.h>
 
@@ -115,7 +116,7 @@ static qd_code open_tensor(qd_flow *flow, size_t index, const qd_plan **cuts) {
     *cuts = state->passes_through ? NULL : &state->plan;
     if (!state->passes_through)
         QD_TRY(plan_tensor(flow, rule, tensor));
-    QD_TRY(qd_spool_reserve(flow->spool, qd_tensor_bytes(tensor), &tensor->data, &flow->context->error));
+    QD_TRY(qd_place_output(flow, tensor));
     flow->is_light = tensor->data.data && !rule.scheme && !state->options.measure &&
                      tensor->data.size <= qd_tensor_bytes(&flow->input.items[index]);
     return QD_OK;
