@@ -57,8 +57,14 @@ def filled(values: Array, dtype: Any) -> Array:
 class FlatJob(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_char_p) for name in ("dtype", "output_dtype", "storage", "profile", "scale_dtype")),
-        *((name, ctypes.c_void_p) for name in ("shape", "blocks", "input", "output", "scales", "zero_points")),
-        *((name, ctypes.c_int64) for name in ("rank", "count", "direction", "computes", "symmetric", "measure")),
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("shape", "blocks", "input", "output", "scales", "zero_points")
+        ),
+        *(
+            (name, ctypes.c_int64)
+            for name in ("rank", "count", "direction", "computes", "symmetric", "measure")
+        ),
     )
 
 
@@ -66,7 +72,15 @@ def load_shim(build: Path, isa: str | None, folder: str) -> tuple[ctypes.CDLL, s
     library = ctypes.CDLL(str(build / "libquantd.so"))
     library.qd_isa.restype = ctypes.c_char_p
     flags = {b"avx512": ["-mavx512f"], b"avx2": ["-mavx2"]}.get(library.qd_isa(), [])
-    command = ["cc", "-O3", "-shared", "-fPIC", *flags, f"-I{BENCH.parent}/include", f"{BENCH}/kernels_shim.c"]
+    command = [
+        "cc",
+        "-O3",
+        "-shared",
+        "-fPIC",
+        *flags,
+        f"-I{BENCH.parent}/include",
+        f"{BENCH}/kernels_shim.c",
+    ]
     subprocess.run([*command, f"{build}/libquantd.so", "-o", f"{folder}/shim.so"], check=True)
     shim = ctypes.CDLL(f"{folder}/shim.so")
     shim.move_bytes.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2 + [ctypes.c_bool]
@@ -102,7 +116,9 @@ class Job:
             self.input = filled(random.standard_normal(self.count, np.float32), REALS[work.real])
         reals_out = work.direction != QUANTIZE
         self.output = buffer(self.count, REALS[work.real]) if reals_out else buffer(code_bytes, np.uint8)
-        blocks = math.prod(-(-size // (block or size)) for size, block in zip(work.shape, work.blocks, strict=True))
+        blocks = math.prod(
+            -(-size // (block or size)) for size, block in zip(work.shape, work.blocks, strict=True)
+        )
         self.scales = filled(random.uniform(8, 16, blocks) / 2**bits, REALS[work.scale_dtype])
         self.zero_points = filled(random.integers(0, 2, blocks), CODES[work.storage])
         has_zero_points = work.scheme or not work.storage.startswith("f")
@@ -110,9 +126,19 @@ class Job:
         self.sizes = np.array([work.shape, work.blocks], np.int64)
         self.flat = FlatJob(
             *(name.encode() for name in (codes, work.real, work.storage, work.profile, work.scale_dtype)),
-            *(array.ctypes.data for array in (self.sizes[0], self.sizes[1], self.input, self.output, self.scales)),
+            *(
+                array.ctypes.data
+                for array in (self.sizes[0], self.sizes[1], self.input, self.output, self.scales)
+            ),
             self.zero_points.ctypes.data if has_zero_points else None,
-            *(len(work.shape), blocks, work.direction, bool(work.scheme), work.scheme == "symmetric", work.measure),
+            *(
+                len(work.shape),
+                blocks,
+                work.direction,
+                bool(work.scheme),
+                work.scheme == "symmetric",
+                work.measure,
+            ),
         )
 
     def __call__(self) -> None:
@@ -120,7 +146,9 @@ class Job:
 
     def move(self, bypass_cache: bool) -> None:
         source, target = self.input, self.output
-        self.shim.move_bytes(source.ctypes.data, source.nbytes, target.ctypes.data, target.nbytes, bypass_cache)
+        self.shim.move_bytes(
+            source.ctypes.data, source.nbytes, target.ctypes.data, target.nbytes, bypass_cache
+        )
 
     def bytes_moved(self) -> int:
         return sum(array.nbytes for array in (self.input, self.output, self.scales, self.zero_points))
@@ -148,13 +176,18 @@ def onnx_operator(job: Job, operator: str, source: Array, target: Array) -> Call
         (1, 32): {"axis": 1, "block_size": 32},
     }
     shape = {(0, 0): (), (1, 32): (SIDE, -1)}.get(job.work.blocks, (-1,))
-    types = [TensorProto.FLOAT if array.dtype == np.float32 else TensorProto.INT8 for array in (source, target)]
+    types = [
+        TensorProto.FLOAT if array.dtype == np.float32 else TensorProto.INT8 for array in (source, target)
+    ]
     graph = helper.make_graph(
         [helper.make_node(operator, ["x", "s", "z"], ["y"], **attributes[job.work.blocks])],
         operator,
         [helper.make_tensor_value_info("x", types[0], job.work.shape)],
         [helper.make_tensor_value_info("y", types[1], job.work.shape)],
-        [numpy_helper.from_array(a.reshape(shape), name) for name, a in (("s", job.scales), ("z", job.zero_points))],
+        [
+            numpy_helper.from_array(a.reshape(shape), name)
+            for name, a in (("s", job.scales), ("z", job.zero_points))
+        ],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
     options = onnxruntime.SessionOptions()
@@ -245,13 +278,20 @@ ROWS = (
     Row("K5", "dequantize i8", Work(direction=DEQUANTIZE), "ONNX Runtime", onnx_runtime, 1.4),
     Row("K6", "fake-quantize", Work(direction=FAKE_QUANTIZE), "ONNX Runtime", onnx_runtime, 1.7),
     Row("K7", "i4 blocks of 32, symmetric scheme", GROUPS, "ggml Q4_0", ggml, 6),
-    Row("K7", "u4 blocks of 32, asymmetric scheme", replace(GROUPS, storage="u4", scheme="asymmetric"), "ggml Q4_1", ggml, 4),
+    Row(
+        "K7",
+        "u4 blocks of 32, asymmetric scheme",
+        replace(GROUPS, storage="u4", scheme="asymmetric"),
+        "ggml Q4_1",
+        ggml,
+        4,
+    ),
     Row("K8", "f8E4M3FN", Work(storage="f8E4M3FN"), "torch", torch_cast, 2),
 )
 
 
 def median_seconds(calls: list[Call], rounds: int) -> list[float]:
-    """The calls take turns. Each is timed on its second run, so none pays for what the last left in the cache."""
+    """Processor time. The calls take turns; each runs twice, so none pays for what the last left in the cache."""
     seconds: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, samples in zip(calls, seconds, strict=True):
@@ -262,7 +302,9 @@ def median_seconds(calls: list[Call], rounds: int) -> list[float]:
     return [statistics.median(samples) for samples in seconds]
 
 
-def verdict(row: Row, ratio: float, share: float) -> str:
+def verdict(row: Row, ratio: float, share: float, is_capped: bool) -> str:
+    if is_capped and ratio < 1 and row.peer is onnx_runtime:
+        return "behind a peer that is not held to it"
     if row.target is None:
         return "met" if ratio > 1 and share >= NEAR_THE_LIMIT else "MISSED"
     if ratio >= row.target:
@@ -285,14 +327,27 @@ def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool) -> None:
         row = replace(listed, target=1) if is_capped else listed
         job = Job(shim, row.work)
         peer = row.peer(job)
-        calls: list[Call] = [job, partial(job.move, False), partial(job.move, True), *([peer] if peer else [])]
-        ours, cached, bypassed, *theirs = (job.count / seconds / 1e9 for seconds in median_seconds(calls, rounds))
+        calls: list[Call] = [
+            job,
+            partial(job.move, False),
+            partial(job.move, True),
+            *([peer] if peer else []),
+        ]
+        ours, cached, bypassed, *theirs = (
+            job.count / seconds / 1e9 for seconds in median_seconds(calls, rounds)
+        )
         limit = max(cached, bypassed)
         target = "ahead, at the limit" if row.target is None else f"{row.target}x"
         start = (row.name, row.text, f"{ours:.2f}", f"{limit:.2f}")
         if theirs:
             ratio = ours / theirs[0]
-            print_row(*start, f"{row.peer_name} {theirs[0]:.2f}", f"{ratio:.2f}x", target, verdict(row, ratio, ours / limit))
+            print_row(
+                *start,
+                f"{row.peer_name} {theirs[0]:.2f}",
+                f"{ratio:.2f}x",
+                target,
+                verdict(row, ratio, ours / limit, is_capped),
+            )
         else:
             print_row(*start, f"{row.peer_name} is not installed", "", target, "not run")
 
@@ -301,7 +356,8 @@ def variants() -> Iterator[tuple[str, Work]]:
     """Work that must stay near a row's speed, with the name of that row."""
     count = SIDE * SIDE
     layouts = [
-        ((SIDE, SIDE), blocks) for blocks in ((0, 0), (1, 0), (0, 1), (1, 16), (1, 128), (128, 128), (32, 1), (1, 2))
+        ((SIDE, SIDE), blocks)
+        for blocks in ((0, 0), (1, 0), (0, 1), (1, 16), (1, 128), (128, 128), (32, 1), (1, 2))
     ]
     layouts += [((count // 3, 3), blocks) for blocks in ((0, 1), (1, 0), (32, 1))]
     layouts += [((count // width, width), (1, 32)) for width in (40, 100, 4100)]
@@ -336,14 +392,27 @@ def sweep(shim: ctypes.CDLL, rounds: int) -> None:
         jobs = [Job(shim, work), nearest[name]]
         seconds = median_seconds(list(jobs), rounds)
         ours, row = (job.bytes_moved() / taken / 1e9 for job, taken in zip(jobs, seconds, strict=True))
-        print_row(describe(work), f"{ours:.1f}", name, f"{row:.1f}", f"{row / ours:.2f}x", "met" if row / ours <= CLIFF else "MISSED")
+        print_row(
+            describe(work),
+            f"{ours:.1f}",
+            name,
+            f"{row:.1f}",
+            f"{row / ours:.2f}x",
+            "met" if row / ours <= CLIFF else "MISSED",
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="the folder of libquantd.so")
-    parser.add_argument("--isa", choices=["avx2"], help="hold quantd and torch to it; ONNX Runtime has no such switch")
-    parser.add_argument("--sweep", action="store_true", help="look for cliffs among other dtypes, layouts and profiles")
+    parser.add_argument(
+        "--build", type=Path, default=BENCH.parent / "build", help="the folder of libquantd.so"
+    )
+    parser.add_argument(
+        "--isa", choices=["avx2"], help="hold quantd and torch to it; ONNX Runtime has no such switch"
+    )
+    parser.add_argument(
+        "--sweep", action="store_true", help="look for cliffs among other dtypes, layouts and profiles"
+    )
     parser.add_argument("--rounds", type=int, default=15, help="timed runs of each contestant")
     arguments = parser.parse_args()
     if arguments.isa:

@@ -62,15 +62,10 @@ void run_job(const flat_job *flat) {
 typedef long long line __attribute__((vector_size(64)));
 
 static inline void store_line(line *place, const line *value, bool bypass_cache) {
-#if defined(__AVX512F__)
+#ifdef __x86_64__
     if (bypass_cache) {
-        _mm512_stream_si512((void *)place, *value);
-        return;
-    }
-#elif defined(__AVX2__)
-    if (bypass_cache) {
-        _mm256_stream_si256((__m256i *)place, ((const __m256i *)value)[0]);
-        _mm256_stream_si256((__m256i *)place + 1, ((const __m256i *)value)[1]);
+        for (int i = 0; i < 4; i++)
+            _mm_stream_si128((__m128i *)place + i, (__m128i){(*value)[2 * i], (*value)[2 * i + 1]});
         return;
     }
 #endif

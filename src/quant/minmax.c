@@ -92,7 +92,6 @@ static int64_t search_some_rows(const search *in, const qd_axis *axis, int64_t s
     return rows;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): one level for each axis */
 static void search_axis(const search *in, int position, int64_t start, int64_t scale) {
     const qd_layout *layout = &in->slab->plan->layout;
     const qd_axis *axis = &layout->axes[position];
