@@ -83,7 +83,7 @@ static void write_tensor_values(const Quantd__V1__Tensor *tensor, const qd_field
         room += index > 0;
         if (is_integer && fabs(value) < 0x1p63 && (double)(int64_t)value == value) {
             output->size = (size_t)(qd_integer_write(room, (int64_t)value) - output->data);
-        } else if (dtype != QD_F64 && isfinite(value) && (float)value == value) {
+        } else if (!is_integer && dtype != QD_F64 && isfinite(value) && (float)value == value) {
             output->size = (size_t)(qd_float_write(room, (float)value) - output->data);
         } else {
             output->size += index > 0;
