@@ -36,8 +36,9 @@ static qd_code measure_header(const uint8_t *prefix, size_t *size, qd_error *err
         return qd_invalid(error, "this is a zip archive such as .npz, not an npy file; send one array of it");
     if (memcmp(prefix, magic, MAGIC_SIZE) != 0)
         return qd_invalid(error, "this is not an npy file: it does not start with \\x93NUMPY");
-    if (prefix[MAGIC_SIZE] < 1 || prefix[MAGIC_SIZE] > 3)
-        return qd_invalid(error, "the npy version is %d; it must be 1, 2 or 3", prefix[MAGIC_SIZE]);
+    if (prefix[MAGIC_SIZE] < 1 || prefix[MAGIC_SIZE] > 3 || prefix[MAGIC_SIZE + 1] != 0)
+        return qd_invalid(error, "the npy version is %d.%d; it must be 1.0, 2.0 or 3.0", prefix[MAGIC_SIZE],
+                          prefix[MAGIC_SIZE + 1]);
     const uint64_t length = qd_little_endian(prefix + 8, dict_offset(prefix) - 8);
     if (length < 2 || length > LONGEST_DICT)
         return qd_invalid(error, "the npy header has %" PRIu64 " bytes; it must have 2 to %d", length,

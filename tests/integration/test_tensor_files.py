@@ -134,6 +134,11 @@ def test_npy_in_any_order_gives_the_same_codes(daemon, shape, dtype, order):
     assert np.array_equal(codes, codes_of(values))
 
 
+def test_an_npy_version_that_numpy_lacks_is_refused(daemon):
+    file = npy(normal(2, 2)).replace(b"NUMPY\1\0", b"NUMPY\1\1")
+    daemon.call(QUANTIZE, file, NPY).fails(400, "invalid_argument", "version is 1.1")
+
+
 @pytest.mark.parametrize("version", [(2, 0), (3, 0)])
 def test_later_npy_versions_are_read(daemon, version):
     values = normal(4)
