@@ -7,13 +7,13 @@
 #include <string.h>
 
 enum {
-    MATCH_HEAP_KIB = 8192 /* for the interpreter, which runs where the system forbids a JIT */
+    MATCH_HEAP_KIB = 8192 /* for the interpreter */
 };
 
 struct qd_regex {
     pcre2_code *code;
     size_t entry;
-    bool is_machine_code;
+    bool is_direct; /* it has machine code, and no leading (*OPTION), which only pcre2_match heeds */
 };
 
 static void free_regexes(void *object) {
@@ -65,7 +65,8 @@ qd_code qd_regexes_add(qd_regexes *regexes, const char *pattern, size_t entry, q
     pcre2_pattern_info(code, PCRE2_INFO_SIZE, &size);
     pcre2_pattern_info(code, PCRE2_INFO_JITSIZE, &machine_size);
     regexes->patterns[regexes->count] = pattern;
-    regexes->compiled[regexes->count++] = (struct qd_regex){code, entry, machine_size > 0};
+    regexes->compiled[regexes->count++] =
+        (struct qd_regex){code, entry, machine_size > 0 && strncmp(pattern, "(*", 2) != 0};
     regexes->bytes += size + machine_size;
     if (regexes->bytes > QD_MAX_MODEL_BYTES)
         return qd_fail(error, QD_TOO_LARGE, "the regexes need more than %d MiB", QD_MAX_MODEL_BYTES >> 20);
@@ -93,8 +94,13 @@ static qd_code prepare(qd_matcher *matcher, qd_error *error) {
 /* Names are UTF-8 already: every reader of messages and tensor files sees to that. */
 static int match(const qd_regexes *regexes, const struct qd_regex *regex, const qd_matcher *matcher,
                  const char *name, size_t length) {
-    return (regex->is_machine_code ? pcre2_jit_match : pcre2_match)(regex->code, (PCRE2_SPTR)name, length, 0,
-                                                                    0, matcher->data, regexes->limits);
+    const int result = (regex->is_direct ? pcre2_jit_match : pcre2_match)(
+        regex->code, (PCRE2_SPTR)name, length, 0, 0, matcher->data, regexes->limits);
+    /* Machine code has 32 KiB of stack, which a repeated group uses up on a long name. */
+    if (result != PCRE2_ERROR_JIT_STACKLIMIT)
+        return result;
+    return pcre2_match(regex->code, (PCRE2_SPTR)name, length, 0, PCRE2_NO_JIT, matcher->data,
+                       regexes->limits);
 }
 
 qd_code qd_regexes_match(const qd_regexes *regexes, qd_matcher *matcher, const char *name, size_t length,
@@ -116,6 +122,8 @@ qd_code qd_regexes_match(const qd_regexes *regexes, qd_matcher *matcher, const c
                 *entry = regex->entry;
                 return QD_OK;
             }
+            if (result == PCRE2_ERROR_NOMEMORY)
+                return qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory to match a regex");
             if (result != PCRE2_ERROR_NOMATCH)
                 return qd_fail(
                     error, QD_FAILED_PRECONDITION,

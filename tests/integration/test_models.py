@@ -128,6 +128,14 @@ def test_a_match_that_runs_out_of_steps_is_an_error_not_a_miss(model, engine):
     assert model.tensors("aab")[0]["entry"] == 1
 
 
+@pytest.mark.parametrize("engine", ["", "(*NO_JIT)"])
+def test_a_regex_means_the_same_as_machine_code_and_interpreted(model, engine):
+    model.put(
+        [{"name_regex": engine + regex, "skip": True} for regex in ("(*NOTEMPTY)z*", r"^(\w|\.)+$")]
+    ).ok()
+    assert [resolved["entry"] for resolved in model.tensors("z", "a", "a." * 2000)] == [0, 1, 1]
+
+
 def test_every_missing_name_is_listed_with_the_nearest(model):
     model.put([affine(name, 1) for name in ("model.fc10.weight", "model.fc1.weight", "split:1")]).ok()
     others = [f"unknown/{index}" for index in range(3000)]
