@@ -18,6 +18,7 @@ enum {
 void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes, size_t held_bytes) {
     connection->turn_began = now;
     connection->turn_spent = 0;
+    connection->next_look = now + SLOW_TICK_MS;
     connection->turn_bytes = bytes;
     connection->held_bytes = held_bytes;
 }
@@ -30,6 +31,16 @@ void qd_turn_pause(qd_connection *connection, uint64_t now) {
 bool qd_connection_has_hung_up(const qd_connection *connection) {
     struct pollfd state = {.fd = connection->socket, .events = POLLRDHUP};
     return poll(&state, 1, 0) == 1;
+}
+
+/* libmicrohttpd waits for edges and takes a short read for the last, so it misses an end that comes together
+ * with data. This makes another edge; what was sent can still be read. */
+static void repeat_hang_up(qd_connection *connection, uint64_t now) {
+    if (!connection->turn_began || now < connection->next_look)
+        return;
+    connection->next_look = connection->exchange ? now + SLOW_TICK_MS : UINT64_MAX;
+    if (qd_connection_has_hung_up(connection))
+        shutdown(connection->socket, SHUT_RD);
 }
 
 static bool is_too_slow(const qd_connection *connection, const Quantd__V1__Limits *limits, bool is_pressed,
@@ -55,6 +66,7 @@ static void on_tick(uv_timer_t *clock) {
             connection->turn_began = 0;
             http->connections.cut += connection->exchange != NULL;
         }
+        repeat_hang_up(connection, now);
         if (connection->exchange)
             qd_exchange_watch(connection->exchange, now);
     }
@@ -99,8 +111,8 @@ static qd_connection *add(qd_http *http, struct MHD_Connection *handle) {
         .link = &all->first,
         .socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .is_surplus = all->count++ >= http->service->limits->max_connections,
-        .turn_began = uv_now(http->loop),
     };
+    qd_turn_begin(connection, uv_now(http->loop), 0, 0);
     connection->peer = peer_of(handle, connection->socket);
     if (connection->next)
         connection->next->link = &connection->next;
@@ -131,6 +143,22 @@ void qd_connection_notify(void *http, struct MHD_Connection *handle, void **stat
         gnutls_credentials_clear(session_of(handle));
     qd_access_drop(connection->access);
     free(connection);
+}
+
+/* libmicrohttpd never answers if a query's parameters overflow the connection's memory. It has not parsed
+ * them yet, and `url` lies in its own buffer, so they are cut off here. */
+void *qd_connection_screen_url(void *http, const char *url, struct MHD_Connection *handle) {
+    (void)http;
+    qd_connection *connection = qd_connection_of(handle);
+    char *query = url ? strchr(url, '?') : NULL;
+    int count = 0;
+    for (const char *at = query; at; at = strchr(at + 1, '&'))
+        count++;
+    if (count > QD_MAX_QUERY_PARAMETERS)
+        query[1] = '\0';
+    if (connection)
+        connection->has_long_query = count > QD_MAX_QUERY_PARAMETERS;
+    return NULL;
 }
 
 qd_connection *qd_connection_of(struct MHD_Connection *connection) {

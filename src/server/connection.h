@@ -7,11 +7,17 @@
 
 #include <uv.h>
 
+enum {
+    QD_MAX_QUERY_PARAMETERS = 256
+};
+
 typedef struct qd_connection {
     struct qd_connection *next, **link;
     int socket;
     qd_peer peer;
     bool is_surplus;              /* past the limit: it may check health, and is refused anything else */
+    bool has_long_query;          /* in its latest request */
+    uint64_t next_look;           /* when to look for a hang-up that libmicrohttpd missed */
     struct qd_exchange *exchange; /* the request in progress, or NULL */
     qd_access *access;            /* held for its certificate, or NULL */
     /* The client's turn: to send a head or a body, or to read a reply. */
@@ -35,7 +41,8 @@ void qd_connections_start(struct qd_http *http);
 /* Makes the clock tick quickly, as it must while jobs may need to be cancelled. */
 void qd_connections_watch_jobs(struct qd_http *http);
 
-/* libmicrohttpd's callback, whose first argument is the qd_http. */
+/* libmicrohttpd's callbacks, whose first argument is the qd_http. */
+void *qd_connection_screen_url(void *http, const char *url, struct MHD_Connection *connection);
 void qd_connection_notify(void *http, struct MHD_Connection *connection, void **state,
                           enum MHD_ConnectionNotificationCode event);
 

@@ -195,6 +195,11 @@ static qd_code admit(qd_exchange *self, const qd_head *head) {
     qd_error *error = &self->error;
     const qd_operation **operation = &self->record.outcome.operation;
     const char *user;
+    if (self->connection->has_long_query)
+        return qd_fail(
+            error, QD_TOO_LARGE,
+            "the query has more than %d parameters; write a list as a=1,2,3, or send it in the body",
+            QD_MAX_QUERY_PARAMETERS);
     self->page = qd_page_find(head);
     if (self->page)
         return qd_access_admit(http->access, self->handle, qd_page_permission(self->page), &user, error);
@@ -264,10 +269,11 @@ static enum MHD_Result begin(qd_http *http, const qd_head *head, void **state) {
     self->arena = qd_memory_arena(http->service->memory);
     self->filling.arena = self->working.arena = &self->arena;
     qd_record_begin(&self->record, http, head);
-    self->code = admit(self, head);
+    const qd_code framing = qd_request_check_framing(head->connection, &self->error);
+    self->code = framing == QD_OK ? admit(self, head) : framing;
     qd_turn_begin(connection, now_of(self), 0, self->arena.held);
     /* An answer now closes the connection, which is worth it only to be spared a body. */
-    self->is_refused_early = self->code != QD_OK && qd_body_size(head->connection) != 0;
+    self->is_refused_early = framing != QD_OK || (self->code != QD_OK && qd_body_size(head->connection) != 0);
     return self->is_refused_early ? respond(self) : MHD_YES;
 }
 

@@ -100,6 +100,7 @@ static qd_code start_engine(qd_http *http, qd_engine *engine, bool with_tls, qd_
         flags | (with_tls ? MHD_USE_TLS : MHD_ALLOW_UPGRADE), 0, NULL, NULL, qd_exchange_step, http,
         MHD_OPTION_NOTIFY_COMPLETED, qd_exchange_end, http,
         MHD_OPTION_NOTIFY_CONNECTION, qd_connection_notify, http,
+        MHD_OPTION_URI_LOG_CALLBACK, qd_connection_screen_url, http,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_encoded, NULL,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(limits->max_connections + SURPLUS_CONNECTIONS),

@@ -5,12 +5,36 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 
 int64_t qd_body_size(struct MHD_Connection *connection) {
     if (qd_header(connection, MHD_HTTP_HEADER_TRANSFER_ENCODING))
         return -1;
     const char *length = qd_header(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
     return length ? QD_MAX(strtoll(length, NULL, 10), 0) : 0;
+}
+
+/* libmicrohttpd keeps a space before the colon in a header's name, and adds a folded line to it. */
+static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const char *name,
+                                     const char *value) {
+    (void)kind, (void)value;
+    static const char *const framing[] = {MHD_HTTP_HEADER_CONTENT_LENGTH, MHD_HTTP_HEADER_TRANSFER_ENCODING};
+    for (size_t index = 0; index < QD_COUNT(framing); index++)
+        if (strncasecmp(name, framing[index], strlen(framing[index])) == 0)
+            *(int *)count += strcasecmp(name, framing[index]) == 0 ? 1 : 2;
+    return MHD_YES;
+}
+
+qd_code qd_request_check_framing(struct MHD_Connection *connection, qd_error *error) {
+    int count = 0;
+    MHD_get_connection_values(connection, MHD_HEADER_KIND, count_framing, &count);
+    if (count > 1)
+        return qd_invalid(error, "give one Content-Length or one Transfer-Encoding, on one line and with no "
+                                 "space before its colon");
+    const char *encoding = qd_header(connection, MHD_HTTP_HEADER_TRANSFER_ENCODING);
+    if (encoding && strcasecmp(encoding, "chunked") != 0)
+        return qd_invalid(error, "Transfer-Encoding is \"%.64s\"; it must be chunked", encoding);
+    return QD_OK;
 }
 
 static qd_code decode(qd_context *context, const char *text, size_t length, const char **decoded) {
@@ -121,8 +145,6 @@ qd_code qd_request_open(qd_call *call, const qd_service *service, const qd_opera
     struct MHD_Connection *connection = head->connection;
     qd_error *error = &call->context.error;
     qd_envelope envelope = {.is_rpc = asks_by_rpc(head), .body_size = qd_body_size(connection)};
-    if (envelope.body_size < 0 && qd_header(connection, MHD_HTTP_HEADER_CONTENT_LENGTH))
-        return qd_invalid(error, "Transfer-Encoding and Content-Length are both given; give one");
     QD_TRY(qd_negotiate(operation, qd_header(connection, MHD_HTTP_HEADER_CONTENT_TYPE),
                         qd_header(connection, MHD_HTTP_HEADER_CONTENT_ENCODING),
                         qd_header(connection, MHD_HTTP_HEADER_ACCEPT), &envelope, error));

@@ -18,6 +18,10 @@ static inline const char *qd_header(struct MHD_Connection *connection, const cha
 /* The size of the body, or -1 when it comes in chunks. */
 int64_t qd_body_size(struct MHD_Connection *connection);
 
+/* Refuses a head that leaves in doubt where the body ends. The connection must then be closed, or a proxy's
+ * body could be taken for a request. */
+qd_code qd_request_check_framing(struct MHD_Connection *connection, qd_error *error);
+
 /* The operation that a request asks for. */
 qd_code qd_request_route(const qd_head *head, const qd_operation **operation, qd_error *error);
 

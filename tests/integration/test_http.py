@@ -6,7 +6,7 @@ import socket
 
 import pytest
 from harness import Daemon
-from wire import BARE, head, open_socket, read_reply
+from wire import BARE, head, metric, open_socket, read_reply, wait_until
 
 REQUEST = {"tensors": [{"dtype": "f32", "shape": [1], "values": [2]}], "params": {"scales": [0.5]}}
 
@@ -66,10 +66,43 @@ def test_a_refusal_reaches_a_client_that_is_still_sending(daemon):
     daemon.call("POST /v1/quantize?bogus=1", bytes(32 << 20), BARE).fails(400, "invalid_argument", "bogus")
 
 
-def test_two_lengths_are_refused(daemon):
-    sent = head("POST /v1/quantize", content_length=5, transfer_encoding="chunked") + b"0\r\n\r\n"
+@pytest.mark.parametrize("call", ["POST /v1/quantize", "GET /healthz"])
+@pytest.mark.parametrize(
+    "framing",
+    [
+        "Content-Length: 5\r\nTransfer-Encoding: chunked",
+        "Content-Length: 0\r\nContent-Length: 42",
+        "Content-Length : 42",
+        "Content-Length:\r\n 42",
+        "Transfer-Encoding: gzip, chunked",
+    ],
+)
+def test_a_body_whose_end_is_in_doubt_is_not_taken_for_a_request(daemon, call, framing):
+    sent = f"{call} HTTP/1.1\r\nHost: localhost\r\n{framing}\r\n\r\n".encode() + head("GET /healthz")
     with open_socket(daemon, sent) as connection:
-        assert read_reply(connection).status == 400
+        replies = connection.makefile("rb").read()
+    assert replies.startswith(b"HTTP/1.1 400") and replies.count(b"HTTP/1.1") == 1
+    assert b"Transfer-Encoding" in replies
+
+
+def test_a_query_of_too_many_parameters_is_answered(daemon):
+    def check(count):
+        return daemon.call(f"POST /v1/types/check?params.axis=0{'&params.scales=1' * (count - 1)}")
+
+    assert len(check(256).ok().json()["params"]["scales"]) == 255
+    for count in 257, 1900:
+        check(count).fails(413, "resource_exhausted", "256 parameters")
+
+
+def test_a_hang_up_that_comes_with_data_frees_the_request(tmp_path):
+    with Daemon(tmp_path, "--idle-timeout", 3600) as daemon:
+        for sent in head("POST /v1/quantize", content_type="application/json", content_length=10**6), b"GET":
+            with open_socket(daemon) as connection:
+                connection.send(
+                    sent + b" ", socket.MSG_MORE
+                )  # held back, to leave in one packet with the end
+        wait_until(lambda: metric(daemon, "connections") == 1)
+        assert metric(daemon, "memory_in_use_bytes") == 0
 
 
 def test_a_connection_outlives_errors(daemon):
