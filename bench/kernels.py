@@ -63,7 +63,7 @@ class FlatJob(ctypes.Structure):
         ),
         *(
             (name, ctypes.c_int64)
-            for name in ("rank", "count", "direction", "computes", "symmetric", "measure")
+            for name in ("rank", "count", "direction", "computes", "symmetric", "measure", "method")
         ),
     )
 
@@ -100,6 +100,7 @@ class Work:
     scheme: str = ""  # "symmetric" or "asymmetric" computes the scales
     scale_dtype: str = "f32"
     measure: bool = False
+    mse: bool = False
 
 
 class Job:
@@ -138,6 +139,7 @@ class Job:
                 bool(work.scheme),
                 work.scheme == "symmetric",
                 work.measure,
+                work.mse,
             ),
         )
 

@@ -14,7 +14,7 @@ typedef struct {
     const int64_t *shape, *block_shape;
     const void *input;
     void *output, *scales, *zero_points;
-    int64_t rank, scale_count, direction, computes_scales, symmetric, measure;
+    int64_t rank, scale_count, direction, computes_scales, symmetric, measure, method;
 } flat_job;
 
 static qd_error error;
@@ -48,7 +48,8 @@ void run_job(const flat_job *flat) {
                               .symmetric = flat->symmetric,
                               .granularity = QD_SUB_CHANNEL,
                               .block_shape = params.block_shape,
-                              .scale_dtype = params.scales.dtype};
+                              .scale_dtype = params.scales.dtype,
+                              .method = (qd_method)flat->method};
     job.params = flat->computes_scales ? NULL : &params;
     job.scheme = flat->computes_scales ? &scheme : NULL;
     qd_plan plan;

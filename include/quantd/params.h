@@ -54,6 +54,12 @@ QD_API qd_code qd_params_check(const qd_params *params, qd_dtype precision, qd_e
 /* Checks the layout against a tensor's shape, makes `axis` non-negative and fills in `scale_shape`. */
 QD_API qd_code qd_params_fit(qd_params *params, const qd_shape *shape, qd_error *error);
 
+/* How a block's values give its scale and zero point. */
+typedef enum {
+    QD_MINMAX, /* the profile's rule, from the least and the greatest */
+    QD_MSE     /* a search for the least squared error, which is never above that of QD_MINMAX */
+} qd_method;
+
 typedef struct {
     qd_storage storage; /* with the type's own bounds */
     bool symmetric;
@@ -63,6 +69,7 @@ typedef struct {
     int64_t block_size; /* sub-channel: above 0, or else `block_shape` applies */
     qd_shape block_shape;
     qd_dtype scale_dtype; /* QD_NO_DTYPE: f32, or f64 for an f64 tensor */
+    qd_method method;
 } qd_scheme;
 
 /* Checks what needs no tensor. */

@@ -44,7 +44,7 @@ typedef struct {
     /* The rest is private. */
     qd_job job;
     qd_layout layout;
-    bool computes_scales, symmetric;
+    bool computes_scales, symmetric, searches;
 } qd_plan;
 
 /* What runs have seen. Start it at zero; each run adds to it. */

@@ -68,10 +68,12 @@ qd_code qd_read_params(const Quantd__V1__Params *message, qd_dtype codes, qd_par
 
 qd_code qd_read_scheme(const Quantd__V1__Scheme *message, qd_scheme *scheme, qd_error *error) {
     const bool has_axis = message->has_axis_case;
-    if (*message->method && strcmp(message->method, "minmax") != 0)
-        return qd_invalid(error, "method is \"%.64s\"; it must be minmax", message->method);
+    const bool is_mse = strcmp(message->method, "mse") == 0;
+    if (*message->method && !is_mse && strcmp(message->method, "minmax") != 0)
+        return qd_invalid(error, "method is \"%.64s\"; it must be minmax or mse", message->method);
     if (message->percentile != 0)
-        return qd_invalid(error, "percentile is given, but the method minmax takes none");
+        return qd_invalid(error, "percentile is given, but the method %s takes none",
+                          is_mse ? "mse" : "minmax");
     if (message->block_size < 0)
         return qd_invalid(error, "block_size is %" PRId64 "; it must be above 0", message->block_size);
     if (message->n_block_shape && (has_axis || message->block_size))
@@ -86,6 +88,7 @@ qd_code qd_read_scheme(const Quantd__V1__Scheme *message, qd_scheme *scheme, qd_
                                   : QD_PER_TENSOR,
         .axis = has_axis ? message->axis : -1,
         .block_size = message->block_size,
+        .method = is_mse ? QD_MSE : QD_MINMAX,
     };
     QD_TRY(read_storage(message->storage, QD_I8, &scheme->storage, error));
     QD_TRY(

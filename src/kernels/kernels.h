@@ -3,6 +3,8 @@
  * no layout: src/quant hands them contiguous elements, at any alignment. */
 #pragma once
 
+#include "kernels/search.h"
+
 #include <quantd/quantize.h>
 
 enum {
@@ -79,6 +81,18 @@ typedef struct {
      * by more than `fall`. QD_MAX_LANES entries before a source may be read too. */
     void (*gather)(int arrays, char *const *sources, const int32_t *map, int fall, int64_t count,
                    char *const *values);
+
+    /* Copies a span's rows to places `stride` apart, with NaNs as 0. Up to QD_MAX_LANES - 1 places after each
+     * row may be overwritten too. */
+    void (*read_rows)(const qd_span *span, void *values, int64_t stride);
+
+    /* Turns QD_COLUMNS blocks that lie `stride` apart into columns. May round `rows` up to QD_MAX_LANES. */
+    void (*transpose)(const void *blocks, int64_t stride, int64_t rows, void *columns);
+
+    /* Each column's squared error, weighted: once dequantized to this precision, and once to the real dtype.
+     */
+    void (*judge)(const qd_arithmetic *arithmetic, const qd_candidate *candidate, const void *columns,
+                  int64_t rows, qd_sums *sums);
 } qd_precision;
 
 typedef struct {
@@ -101,6 +115,12 @@ typedef struct {
     /* The scales still want rounding to their dtype. Returns false if a reach is not finite. */
     bool (*solve)(const qd_rule *rule, const double *below, const double *above, int64_t count,
                   double *scales, double *zero_points);
+
+    /* The three steps of a round of the search. `sums` has QD_SUMS_OF_A_TRIAL entries for each trial. */
+    void (*propose)(const qd_schedule *schedule, int round, qd_search *search);
+    void (*try_all)(const qd_arithmetic *arithmetic, const qd_search *search, const float *columns,
+                    int64_t rows, qd_sums *sums);
+    void (*keep_best)(const qd_schedule *schedule, qd_search *search, qd_sums *sums);
 
     /* Orders the stores that bypassed the cache before all later ones. */
     void (*fence)(void);

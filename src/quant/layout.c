@@ -67,6 +67,13 @@ int64_t qd_layout_scale(const qd_layout *layout, int64_t index) {
     return scale;
 }
 
+int64_t qd_layout_block(const qd_layout *layout) {
+    int64_t count = 1;
+    for (int position = 0; position < layout->rank; position++)
+        count *= layout->axes[position].block;
+    return count;
+}
+
 /* Bands lie along the first axis whose blocks are longer than 1, and start afresh with each of its rows. */
 static const qd_axis *banded_axis(const qd_layout *layout) {
     int position = 0;

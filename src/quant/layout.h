@@ -17,6 +17,9 @@ int qd_layout_coarsen(const qd_layout *layout, qd_layout *coarse);
 /* The index of an element's scale. The element past the last has the scale past the last. */
 int64_t qd_layout_scale(const qd_layout *layout, int64_t index);
 
+/* The elements in a full block. */
+int64_t qd_layout_block(const qd_layout *layout);
+
 /* A band is the shortest run of elements that holds whole blocks only. This is the length of a full one. */
 int64_t qd_layout_band(const qd_layout *layout);
 

@@ -71,6 +71,8 @@ qd_code qd_plan_init(qd_plan *plan, const qd_job *job, qd_error *error) {
     plan->count = qd_shape_count(&job->shape);
     plan->computes_scales = job->scheme != NULL;
     plan->symmetric = job->scheme && (job->scheme->symmetric || qd_traits(params->storage.dtype)->is_float);
+    /* The search's f32 cannot tell the steps of wider codes apart. */
+    plan->searches = job->scheme && job->scheme->method == QD_MSE && params->storage.bits <= 16;
     plan->job = *job;
     plan->job.params = NULL;
     plan->job.scheme = NULL;

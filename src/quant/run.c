@@ -2,6 +2,7 @@
 #include "quant/elements.h"
 #include "quant/layout.h"
 #include "quant/minmax.h"
+#include "quant/mse.h"
 #include "quant/walk.h"
 
 #include <inttypes.h>
@@ -25,7 +26,8 @@ typedef struct {
     qd_slab slab;
     qd_arithmetic how;
     const qd_precision *precision;
-    int64_t ahead;
+    qd_schedule schedule;
+    int64_t ahead, cost;
     bool bypass_cache;
     bool parts_compute_scales;
     int64_t first, end;
@@ -114,13 +116,21 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
     return true;
 }
 
+static bool compute(const task *job, const qd_slab *slab, int64_t first, int64_t end) {
+    if (!qd_minmax(slab, first, end))
+        return false;
+    if (slab->plan->searches)
+        qd_mse(slab, &job->how, &job->schedule, first, end);
+    return true;
+}
+
 static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
     const qd_plan *plan = job->slab.plan;
     const int64_t first_scale = qd_layout_scale(&plan->layout, first);
     /* The last elements of some bands wait for the next ones, so that tiles stay whole groups. */
     for (int64_t computed = first; computed < end;) {
         const int64_t next = qd_plan_cut_after(plan, QD_MIN(computed + BANDS_AT_ONCE, end));
-        if (!qd_minmax(&job->slab, computed, next))
+        if (!compute(job, &job->slab, computed, next))
             return false;
         computed = next;
         const int64_t ready = computed == end ? end : computed - (computed - first) % QD_GROUP;
@@ -155,10 +165,16 @@ static void run_part(void *argument, size_t part) {
     job->outcomes[part] = (outcome){tally, !done};
 }
 
+/* Of an element, in those of the cheapest work. */
+static int64_t cost_of_applying(const task *job) {
+    const int64_t passes = job->slab.plan->job.measure ? 3 : 1;
+    return job->precision->bytes == sizeof(double) ? 4 * passes : passes;
+}
+
 static bool run_parts(task *job, int64_t first, int64_t end, qd_executor *executor, qd_tally *tally) {
     job->first = first;
     job->end = end;
-    job->parts = qd_parts_of(end - first);
+    job->parts = qd_parts_of((end - first) * (job->parts_compute_scales ? job->cost : cost_of_applying(job)));
     qd_split(executor, job->parts, run_part, job);
     for (size_t part = 0; part < job->parts; part++) {
         const outcome *result = &job->outcomes[part];
@@ -175,7 +191,7 @@ static bool run_parts(task *job, int64_t first, int64_t end, qd_executor *execut
 static bool run_long_bands(task *job, const qd_slab *slab, qd_tally *tally) {
     for (int64_t first = slab->first, end; first < slab->end; first = end) {
         end = qd_plan_cut_after(slab->plan, first + 1);
-        if (!qd_minmax(slab, first, end) || !run_parts(job, first, end, slab->executor, tally))
+        if (!compute(job, slab, first, end) || !run_parts(job, first, end, slab->executor, tally))
             return false;
     }
     return true;
@@ -202,7 +218,11 @@ static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     job.ahead = prefetch_distance(plan);
     job.bypass_cache = !plan->job.measure &&
                        qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;
-    const bool has_long_bands = plan->computes_scales && qd_parts_of(qd_layout_band(&plan->layout)) > 1;
+    if (plan->searches)
+        job.schedule = qd_mse_schedule(plan);
+    job.cost = cost_of_applying(&job) + (plan->searches ? QD_SEARCH_COST : 0);
+    const bool has_long_bands =
+        plan->computes_scales && qd_parts_of(qd_layout_band(&plan->layout) * job.cost) > 1;
     job.parts_compute_scales = plan->computes_scales && !has_long_bands;
     return has_long_bands ? run_long_bands(&job, slab, tally)
                           : run_parts(&job, slab->first, slab->end, slab->executor, tally);

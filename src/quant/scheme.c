@@ -16,6 +16,8 @@ static bool is_narrow(const qd_scheme *scheme, qd_profile profile) {
 qd_code qd_scheme_check(const qd_scheme *scheme, qd_error *error) {
     QD_TRY(qd_storage_check(&scheme->storage, error));
     QD_TRY(qd_real_check(scheme->scale_dtype, "scale_dtype", error));
+    if (scheme->method != QD_MINMAX && scheme->method != QD_MSE)
+        return qd_invalid(error, "method is %d; it must be QD_MINMAX or QD_MSE", (int)scheme->method);
     if (scheme->narrow_range && scheme->storage.max - scheme->storage.min < 2)
         return qd_invalid(error, "narrow_range leaves %s a single code; it needs storage of 2 bits or more",
                           qd_storage_text(&scheme->storage).text);

@@ -4,7 +4,8 @@
 #include "kernels/kernels.h"
 
 enum {
-    QD_PART = 1 << 20, /* elements: about 100 microseconds of work */
+    QD_PART = 1 << 20,   /* elements of the cheapest work: about 100 microseconds */
+    QD_SEARCH_COST = 16, /* of an element whose scale is searched for, in those */
     QD_MAX_PARTS = 128
 };
 
@@ -21,9 +22,9 @@ static inline const char *qd_slab_input(const qd_slab *slab, int64_t index) {
     return slab->input + qd_dtype_bytes(slab->plan->job.dtype, index - slab->first);
 }
 
-/* Parts depend on the number of elements alone, so that sums do not depend on the threads. */
-static inline size_t qd_parts_of(int64_t count) {
-    const int64_t parts = count / QD_PART;
+/* Parts depend on the work alone, so that sums do not depend on the threads. */
+static inline size_t qd_parts_of(int64_t work) {
+    const int64_t parts = work / QD_PART;
     return (size_t)(parts < 1 ? 1 : parts > QD_MAX_PARTS ? QD_MAX_PARTS : parts);
 }
 

@@ -192,6 +192,21 @@ START_TEST(a_scheme_of_one_band_takes_two_passes_on_threads) {
     free(values);
 }
 
+START_TEST(a_search_of_one_mebibyte_is_shared_out) {
+    enum {
+        COUNT = 1 << 18
+    };
+    static float values[COUNT], scales[COUNT / 32];
+    static int8_t codes[COUNT], zero_points[COUNT / 32];
+    const qd_scheme scheme = {qd_storage_integer(true, 4), .granularity = QD_SUB_CHANNEL,
+                              .block_size = _i ? 4096 : 32, .method = QD_MSE};
+    counting_executor counter = {{count_and_split, 2}, 0};
+    ASSERT_OK(qd_plan_init(&plan, &(qd_job){QD_QUANTIZE, QD_F32, {1, {COUNT}}, .scheme = &scheme}, &error));
+    qd_plan_bind(&plan, scales, zero_points);
+    ASSERT_OK(qd_plan_run(&plan, 0, COUNT, values, codes, &counter.executor, &tally, &error));
+    ck_assert_int_eq(counter.passes, 1);
+}
+
 START_TEST(the_instruction_set_can_be_capped) {
     ASSERT_OK(qd_isa_cap("scalar", &error));
     ck_assert_str_eq(qd_isa(), "scalar");
@@ -208,5 +223,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_ratio_survives_the_ends_of_f64);
     tcase_add_loop_test(tests, a_range_follows_its_profile, 0, QD_PROFILE_COUNT);
     tcase_add_loop_test(tests, a_scheme_of_one_band_takes_two_passes_on_threads, 0, 2);
+    tcase_add_loop_test(tests, a_search_of_one_mebibyte_is_shared_out, 0, 2);
     tcase_add_test(tests, the_instruction_set_can_be_capped);
 }

@@ -65,6 +65,11 @@ typedef struct {
     words kept;     /* counts the codes that needed no clamp */
 } clamp;
 
+STAGE clamp clamp_of(const qd_arithmetic *how) {
+    return (clamp){splat_word(SHIFTER_BITS + (uint32_t)(int32_t)how->min),
+                   splat_word(SHIFTER_BITS + (uint32_t)(int32_t)how->max), splat_word(0)};
+}
+
 STAGE words clamped(clamp *bounds, words codes) {
     const words within = signed_minimum(signed_maximum(codes, bounds->min), bounds->max);
     bounds->kept = increment(bounds->kept, equal(within, codes));
@@ -113,8 +118,7 @@ STAGE int64_t sum_of_lanes(words counts) {
 /* Both structs come by value, so that no store can change them. */
 STAGE int64_t apply(qd_direction direction, qd_arithmetic how, qd_tile tile) {
     const float8 format = float8_of(how.codes);
-    clamp bounds = {splat_word(SHIFTER_BITS + (uint32_t)(int32_t)how.min),
-                    splat_word(SHIFTER_BITS + (uint32_t)(int32_t)how.max), splat_word(0)};
+    clamp bounds = clamp_of(&how);
     const int real_bits = how.real == QD_F32 ? 32 : 16;
     const int input_step = (direction == QD_DEQUANTIZE ? how.code_bits : real_bits) * VECTORS * LANES / 8;
     const int output_step = (direction == QD_QUANTIZE ? how.code_bits : real_bits) * VECTORS * LANES / 8;

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "kernels/body/apply.h"
+#include "kernels/body/columns.h"
 #include "kernels/body/convert.h"
 #include "kernels/body/doubles.h"
 #include "kernels/body/gather.h"
 #include "kernels/body/reach.h"
+#include "kernels/body/search.h"
 #include "kernels/body/solve.h"
 
 const qd_kernels KERNELS = {
@@ -15,17 +17,26 @@ const qd_kernels KERNELS = {
             measure,
             raise_reach,
             {read_scales, read_zero_points},
-            gather},
+            gather,
+            read_rows,
+            transpose,
+            judge},
     .f64 = {sizeof(double),
             {quantize_doubles, dequantize_doubles, fake_quantize_doubles},
             measure_doubles,
             raise_reach_doubles,
             {read_doubles, read_doubles},
-            gather_doubles},
+            gather_doubles,
+            read_rows_doubles,
+            transpose_doubles,
+            judge_doubles},
     .read_doubles = read_doubles,
     .write_doubles = write_doubles,
     .read_integers = read_integers,
     .find_outside = find_outside,
     .solve = solve,
+    .propose = propose,
+    .try_all = try_all,
+    .keep_best = keep_best,
     .fence = fence,
 };

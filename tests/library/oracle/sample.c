@@ -229,6 +229,7 @@ static void choose_scheme(sample *s, const qd_storage *type) {
     s->scheme.symmetric = one_in(s, 2);
     s->scheme.narrow_range = type->bits > 1 && one_in(s, 4);
     s->scheme.scale_dtype = one_in(s, 2) ? any_real(s) : QD_NO_DTYPE;
+    s->scheme.method = one_in(s, 3) ? QD_MSE : QD_MINMAX;
     s->params.storage = oracle_bounds(s->job.profile, &s->scheme);
     s->job.scheme = &s->scheme;
 }
@@ -262,6 +263,11 @@ static void expect(sample *s) {
     }
     if (s->job.scheme)
         expect_scales(s);
+    sample_expect_output(s);
+}
+
+void sample_expect_output(sample *s) {
+    s->tally = (qd_tally){0};
     for (int64_t i = 0; i < s->count; i++) {
         const double x = s->values[i], scale = s->scales[s->owners[i]], z = s->zero_points[s->owners[i]];
         const double code = s->job.direction == QD_DEQUANTIZE

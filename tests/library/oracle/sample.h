@@ -28,6 +28,9 @@ typedef struct {
 void sample_init(sample *s, uint64_t seed, trial_size size);
 void sample_close(sample *s);
 
+/* Works out the output and the tally again, from the scales and zero points. */
+void sample_expect_output(sample *s);
+
 /* From 0 up to `limit`. */
 int64_t sample_below(sample *s, int64_t limit);
 

@@ -51,6 +51,7 @@ typedef struct {
     void *scales, *zero_points;
     qd_tally tally;
     qd_error error;
+    bool awaits_search;
 } attempt;
 
 static size_t bytes_of(qd_dtype dtype, int64_t count) {
@@ -84,6 +85,48 @@ static bool scales_agree(const sample *s, const qd_params *params) {
                 "block %" PRId64 " has %a and %.0f, not %a and %.0f", i, scale, zero_point, s->scales[i],
                 s->zero_points[i]);
     }
+    return true;
+}
+
+/* Adds each block's squared error: dequantized to the working precision, and to the tensor's dtype. */
+static void add_errors(const sample *s, long double (*errors)[2]) {
+    oracle_rules wide = s->rules;
+    wide.real = wide.real == QD_F64 ? QD_F64 : QD_F32;
+    for (int64_t i = 0; i < s->count; i++) {
+        const double x = s->values[i], scale = s->scales[s->owners[i]], z = s->zero_points[s->owners[i]];
+        const double code = oracle_quantize(&s->rules, x, scale, z, &(int64_t){0});
+        const double fake = oracle_dequantize(&wide, code, scale, z);
+        const long double misses[2] = {(long double)x - fake,
+                                       (long double)x - oracle_round(s->rules.real, fake)};
+        for (int kind = 0; kind < 2; kind++)
+            errors[s->owners[i]][kind] += misses[kind] * misses[kind];
+    }
+}
+
+/* A search may choose any parameters that beat minmax's. Once it has, every other run must choose the same.
+ */
+static bool search_is_no_worse(sample *s, const qd_params *params) {
+    long double(*before)[2] = calloc((size_t)params->count * 2 + 1, sizeof *before), (*after)[2];
+    if (!before)
+        abort();
+    after = before + params->count;
+    add_errors(s, before);
+    int64_t bad = -1;
+    for (int64_t i = 0; i < params->count; i++) {
+        const double zero_point = oracle_get(params->zero_points.dtype, params->zero_points.data, i);
+        const bool is_fixed = s->scheme.symmetric || oracle_is_float8(params->storage.dtype);
+        s->scales[i] = oracle_get(params->scales.dtype, params->scales.data, i);
+        if (!(s->scales[i] > 0 && isfinite(s->scales[i])) || (is_fixed && zero_point != s->zero_points[i]) ||
+            zero_point < (double)params->storage.min || zero_point > (double)params->storage.max)
+            bad = i;
+        s->zero_points[i] = zero_point;
+    }
+    add_errors(s, after);
+    for (int64_t i = 0; i < params->count; i++)
+        bad = after[i][0] <= before[i][0] && after[i][1] <= before[i][1] ? bad : i;
+    free(before);
+    REQUIRE(bad < 0, "the search gave block %" PRId64 " worse or illegal parameters", bad);
+    sample_expect_output(s);
     return true;
 }
 
@@ -126,6 +169,9 @@ static bool attempt_agrees(sample *s, attempt *a, bool whole) {
         return true;
     }
     REQUIRE(code == QD_OK, "%s", a->error.message);
+    if (a->awaits_search && !search_is_no_worse(s, &a->plan.params))
+        return false;
+    a->awaits_search = false;
     return (!s->job.scheme || scales_agree(s, &a->plan.params)) && results_agree(s, a);
 }
 
@@ -134,7 +180,8 @@ static bool same_sum(long double a, long double b) {
 }
 
 static bool sample_agrees(sample *s) {
-    attempt a = {.output = sample_array(s, s->output_dtype, s->count)};
+    attempt a = {.output = sample_array(s, s->output_dtype, s->count),
+                 .awaits_search = s->scheme.method == QD_MSE};
     REQUIRE(qd_plan_init(&a.plan, &s->job, &a.error) == QD_OK, "%s", a.error.message);
     REQUIRE(a.plan.output_dtype == s->output_dtype && a.plan.count == s->count &&
                 a.plan.params.count == s->params.count,
