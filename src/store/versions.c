@@ -7,10 +7,10 @@
 
 /* 0 when there is no such model. */
 static qd_code latest_version(qd_transaction *transaction, const char *name, int64_t *version) {
-    sqlite3_stmt *row;
-    QD_TRY(qd_query(transaction, &row, "SELECT last_version FROM models WHERE name = ? AND NOT deleted", "t",
+    qd_row *row;
+    QD_TRY(qd_query(transaction, &row, "SELECT last_version FROM models WHERE name = ? AND deleted = 0", "t",
                     name));
-    *version = row ? sqlite3_column_int64(row, 0) : 0;
+    *version = row ? qd_column_integer(row, 0) : 0;
     return QD_OK;
 }
 
@@ -23,7 +23,7 @@ static qd_code find(qd_transaction *transaction, const qd_reference *reference, 
     if (reference->kind == QD_LATEST)
         return QD_OK;
 
-    sqlite3_stmt *row;
+    qd_row *row;
     if (reference->kind == QD_NUMBERED) {
         QD_TRY(qd_query(transaction, &row, "SELECT version FROM versions WHERE name = ? AND version = ?",
                         "ti", name, reference->number));
@@ -37,7 +37,7 @@ static qd_code find(qd_transaction *transaction, const qd_reference *reference, 
         if (!row)
             return qd_fail(error, QD_NOT_FOUND, "model \"%s\" has no label \"%s\"", name, reference->label);
     }
-    *version = sqlite3_column_int64(row, 0);
+    *version = qd_column_integer(row, 0);
     return QD_OK;
 }
 
@@ -52,21 +52,14 @@ qd_code qd_store_find(qd_store *store, const qd_reference *reference, int64_t *v
     return qd_end(transaction, find(transaction, reference, version, error));
 }
 
-/* A column's bytes with a NUL after them, or NULL when there is no room. */
-static char *copy_column(sqlite3_stmt *row, int column, qd_arena *arena) {
-    const size_t size = (size_t)sqlite3_column_bytes(row, column);
-    const char *bytes = sqlite3_column_blob(row, column);
-    return bytes || !size ? qd_strndup(arena, bytes, size) : NULL;
-}
-
 static qd_code read_document(qd_transaction *transaction, const char *name, int64_t version, qd_arena *arena,
                              qd_bytes *document, qd_error *error) {
-    sqlite3_stmt *row;
+    qd_row *row;
     QD_TRY(qd_query(transaction, &row, "SELECT document FROM versions WHERE name = ? AND version = ?", "ti",
                     name, version));
     if (!row)
         return qd_fail(error, QD_NOT_FOUND, "model \"%s\" has no version %" PRId64, name, version);
-    *document = (qd_bytes){copy_column(row, 0, arena), (size_t)sqlite3_column_bytes(row, 0)};
+    *document = (qd_bytes){qd_column_copy(row, 0, arena), qd_column_bytes(row, 0).size};
     return document->data ? QD_OK : qd_no_room(arena, error);
 }
 
@@ -104,20 +97,19 @@ static int64_t now_in_milliseconds(void) {
 static qd_code append(qd_transaction *transaction, const char *name, const int64_t *if_version,
                       qd_bytes document, const char *author, int64_t *version, qd_error *error) {
     QD_TRY(guard(transaction, name, if_version, error));
-    sqlite3_stmt *row;
-    QD_TRY(qd_query(transaction, &row,
-                    "INSERT INTO models VALUES (?, 1, FALSE)"
-                    " ON CONFLICT (name) DO UPDATE SET last_version = last_version + 1, deleted = FALSE",
-                    "t", name));
+    QD_TRY(qd_execute(transaction,
+                      "INSERT INTO models VALUES (?, 1, 0)"
+                      " ON CONFLICT (name) DO UPDATE SET last_version = models.last_version + 1, deleted = 0",
+                      "t", name));
     QD_TRY(latest_version(transaction, name, version));
-    return qd_query(transaction, &row, "INSERT INTO versions VALUES (?, ?, ?, ?, ?)", "tiitb", name, *version,
-                    now_in_milliseconds(), author, document);
+    return qd_execute(transaction, "INSERT INTO versions VALUES (?, ?, ?, ?, ?)", "tiitb", name, *version,
+                      now_in_milliseconds(), author, document);
 }
 
 qd_code qd_store_append(qd_store *store, const char *name, const int64_t *if_version, qd_bytes document,
                         const char *author, int64_t *version, qd_error *error) {
     qd_transaction *transaction;
-    QD_TRY(qd_begin_write(store, &transaction, error));
+    QD_TRY(qd_begin_write(store, "model", name, &transaction, error));
     return qd_end(transaction, append(transaction, name, if_version, document, author, version, error));
 }
 
@@ -125,55 +117,54 @@ static qd_code delete_model(qd_transaction *transaction, const char *name, const
                             qd_error *error) {
     QD_TRY(require(transaction, (qd_reference){.name = name}, error));
     QD_TRY(guard(transaction, name, if_version, error));
-    sqlite3_stmt *row;
-    QD_TRY(qd_query(transaction, &row, "DELETE FROM labels WHERE name = ?", "t", name));
-    QD_TRY(qd_query(transaction, &row, "DELETE FROM versions WHERE name = ?", "t", name));
-    return qd_query(transaction, &row, "UPDATE models SET deleted = TRUE WHERE name = ?", "t", name);
+    QD_TRY(qd_execute(transaction, "DELETE FROM labels WHERE name = ?", "t", name));
+    QD_TRY(qd_execute(transaction, "DELETE FROM versions WHERE name = ?", "t", name));
+    return qd_execute(transaction, "UPDATE models SET deleted = 1 WHERE name = ?", "t", name);
 }
 
 qd_code qd_store_delete(qd_store *store, const char *name, const int64_t *if_version, qd_error *error) {
     qd_transaction *transaction;
-    QD_TRY(qd_begin_write(store, &transaction, error));
+    QD_TRY(qd_begin_write(store, "model", name, &transaction, error));
     return qd_end(transaction, delete_model(transaction, name, if_version, error));
 }
 
 static qd_code set_label(qd_transaction *transaction, const char *name, const char *label, int64_t version,
                          qd_error *error) {
     QD_TRY(require(transaction, (qd_reference){.name = name, .kind = QD_NUMBERED, .number = version}, error));
-    sqlite3_stmt *row;
-    return qd_query(transaction, &row, "INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", "tti", name, label,
-                    version);
+    return qd_execute(transaction,
+                      "INSERT INTO labels VALUES (?, ?, ?)"
+                      " ON CONFLICT (name, label) DO UPDATE SET version = excluded.version",
+                      "tti", name, label, version);
 }
 
 qd_code qd_store_set_label(qd_store *store, const char *name, const char *label, int64_t version,
                            qd_error *error) {
     qd_transaction *transaction;
-    QD_TRY(qd_begin_write(store, &transaction, error));
+    QD_TRY(qd_begin_write(store, "model", name, &transaction, error));
     return qd_end(transaction, set_label(transaction, name, label, version, error));
 }
 
 static qd_code delete_label(qd_transaction *transaction, const char *name, const char *label,
                             qd_error *error) {
     QD_TRY(require(transaction, (qd_reference){.name = name, .kind = QD_LABELLED, .label = label}, error));
-    sqlite3_stmt *row;
-    return qd_query(transaction, &row, "DELETE FROM labels WHERE name = ? AND label = ?", "tt", name, label);
+    return qd_execute(transaction, "DELETE FROM labels WHERE name = ? AND label = ?", "tt", name, label);
 }
 
 qd_code qd_store_delete_label(qd_store *store, const char *name, const char *label, qd_error *error) {
     qd_transaction *transaction;
-    QD_TRY(qd_begin_write(store, &transaction, error));
+    QD_TRY(qd_begin_write(store, "model", name, &transaction, error));
     return qd_end(transaction, delete_label(transaction, name, label, error));
 }
 
 static qd_code read_labels(qd_transaction *transaction, qd_version *version, qd_arena *arena,
                            qd_error *error) {
     qd_buffer labels = {.arena = arena};
-    sqlite3_stmt *row;
+    qd_row *row;
     QD_TRY(qd_query(transaction, &row,
                     "SELECT label FROM labels WHERE name = ? AND version = ? ORDER BY label", "ti",
                     version->name, version->version));
     while (row) {
-        char *label = copy_column(row, 0, arena);
+        char *label = qd_column_copy(row, 0, arena);
         qd_buffer_add(&labels, &label, sizeof label);
         if (!label || labels.failed)
             return qd_no_room(arena, error);
@@ -185,17 +176,17 @@ static qd_code read_labels(qd_transaction *transaction, qd_version *version, qd_
 }
 
 /* Reads rows of name, version, time and author. */
-static qd_code read_page(qd_transaction *transaction, sqlite3_stmt *row, qd_arena *arena, qd_page *page,
+static qd_code read_page(qd_transaction *transaction, qd_row *row, qd_arena *arena, qd_page *page,
                          qd_error *error) {
     page->versions = QD_NEW(arena, qd_version, page->size);
     if (!page->versions)
         return qd_no_room(arena, error);
     for (page->count = 0; row && page->count < page->size; page->count++) {
         qd_version *version = &page->versions[page->count];
-        *version = (qd_version){.name = copy_column(row, 0, arena),
-                                .version = sqlite3_column_int64(row, 1),
-                                .time = sqlite3_column_int64(row, 2),
-                                .author = copy_column(row, 3, arena)};
+        *version = (qd_version){.name = qd_column_copy(row, 0, arena),
+                                .version = qd_column_integer(row, 1),
+                                .time = qd_column_integer(row, 2),
+                                .author = qd_column_copy(row, 3, arena)};
         if (!version->name || !version->author)
             return qd_no_room(arena, error);
         QD_TRY(read_labels(transaction, version, arena, error));
@@ -207,13 +198,13 @@ static qd_code read_page(qd_transaction *transaction, sqlite3_stmt *row, qd_aren
 
 static qd_code list_models(qd_transaction *transaction, const char *after, qd_arena *arena, qd_page *page,
                            qd_error *error) {
-    sqlite3_stmt *row;
+    qd_row *row;
     /* CROSS fixes the order of the loops: one look-up for each model, whatever its number of versions. */
     QD_TRY(qd_query(transaction, &row,
                     "SELECT models.name, version, time, author FROM models CROSS JOIN versions"
-                    " ON versions.name = models.name AND version = last_version"
-                    " WHERE models.name > ? ORDER BY models.name",
-                    "t", after));
+                    " WHERE versions.name = models.name AND version = last_version"
+                    " AND models.name > ? ORDER BY models.name LIMIT ?",
+                    "ti", after, (int64_t)page->size + 1));
     return read_page(transaction, row, arena, page, error);
 }
 
@@ -227,11 +218,11 @@ qd_code qd_store_list_models(qd_store *store, const char *after, qd_arena *arena
 static qd_code list_versions(qd_transaction *transaction, const char *name, int64_t before, qd_arena *arena,
                              qd_page *page, qd_error *error) {
     QD_TRY(require(transaction, (qd_reference){.name = name}, error));
-    sqlite3_stmt *row;
+    qd_row *row;
     QD_TRY(qd_query(transaction, &row,
                     "SELECT name, version, time, author FROM versions WHERE name = ? AND version < ?"
-                    " ORDER BY version DESC",
-                    "ti", name, before));
+                    " ORDER BY version DESC LIMIT ?",
+                    "tii", name, before, (int64_t)page->size + 1));
     return read_page(transaction, row, arena, page, error);
 }
 

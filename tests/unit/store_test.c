@@ -41,10 +41,10 @@ END_TEST
 /* A killed process cannot show this: only a power cut loses what was written but not synced. */
 START_TEST(every_commit_is_synced) {
     qd_transaction *transaction;
-    sqlite3_stmt *row;
-    ASSERT_OK(qd_begin_write(store, &transaction, &error));
+    qd_row *row;
+    ASSERT_OK(qd_begin_write(store, "model", "m", &transaction, &error));
     ASSERT_OK(qd_query(transaction, &row, "PRAGMA synchronous", ""));
-    ck_assert_int_eq(sqlite3_column_int(row, 0), 2);
+    ck_assert_int_eq(qd_column_integer(row, 0), 2);
     ASSERT_OK(qd_end(transaction, QD_OK));
 }
 END_TEST
@@ -63,9 +63,9 @@ END_TEST
 START_TEST(a_reader_neither_waits_for_a_write_nor_sees_it) {
     int64_t version;
     qd_transaction *transaction;
-    sqlite3_stmt *row;
+    qd_row *row;
     ASSERT_OK(append(0, &version));
-    ASSERT_OK(qd_begin_write(store, &transaction, &error));
+    ASSERT_OK(qd_begin_write(store, "model", "m", &transaction, &error));
     ASSERT_OK(qd_query(transaction, &row, "UPDATE models SET last_version = 7", ""));
     ASSERT_OK(qd_store_find(store, &(qd_reference){.name = "m"}, &version, &error));
     ck_assert_int_eq(version, 1);
