@@ -1,159 +1,47 @@
 """Times libquantd's kernels beside their fastest peers, on one thread, and prints a Markdown table.
 
 QUANTD_BENCH_GGML names a prefix that holds llama.cpp's libraries. Without it, row K7 has no peer.
+Without g++, which torch.compile needs, row K9 has none.
 """
 
 import argparse
 import ctypes
-import math
-import mmap
+import importlib
 import os
-import statistics
-import subprocess
+import shutil
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnxruntime
+from kernels_jobs import (
+    BENCH,
+    CODES,
+    DEQUANTIZE,
+    FAKE_QUANTIZE,
+    GROUPS,
+    QUANTIZE,
+    SEARCH,
+    SIDE,
+    Array,
+    Call,
+    Job,
+    Work,
+    buffer,
+    load_shim,
+    median_seconds,
+    print_head,
+    print_row,
+)
+from kernels_sweep import sweep
 from onnx import TensorProto, helper, numpy_helper
 
-Array = np.ndarray[Any, Any]
-Call = Callable[[], object]
-
-BENCH = Path(__file__).resolve().parent
-SIDE = 4096
-QUANTIZE, DEQUANTIZE, FAKE_QUANTIZE = range(3)
-REALS = {"f64": np.float64, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
-CODES = {"i8": np.int8, "u8": np.uint8, "i4": np.int8, "u4": np.uint8, "i2": np.int8, "i16": np.int16}
-CODES |= {"f8E4M3FN": np.uint8, "f8E5M2": np.uint8}
 NEAR_THE_LIMIT = 0.9  # no target asks for more than this share of the speed of moving the bytes
-CLIFF = 3
-
-
-def buffer(count: int, dtype: Any) -> Array:
-    """Every contestant's memory comes from here, so all get the same alignment and page size."""
-    huge_page = 2 << 20
-    size = count * np.dtype(dtype).itemsize
-    memory = mmap.mmap(-1, size + 2 * huge_page, flags=mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(memory, np.uint8)
-    start = -whole.ctypes.data % huge_page
-    return whole[start : start + size].view(dtype)
-
-
-def filled(values: Array, dtype: Any) -> Array:
-    array = buffer(values.size, dtype)
-    array[:] = values.ravel()
-    return array
-
-
-class FlatJob(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_char_p) for name in ("dtype", "output_dtype", "storage", "profile", "scale_dtype")),
-        *(
-            (name, ctypes.c_void_p)
-            for name in ("shape", "blocks", "input", "output", "scales", "zero_points")
-        ),
-        *(
-            (name, ctypes.c_int64)
-            for name in ("rank", "count", "direction", "computes", "symmetric", "measure", "method")
-        ),
-    )
-
-
-def load_shim(build: Path, isa: str | None, folder: str) -> tuple[ctypes.CDLL, str]:
-    library = ctypes.CDLL(str(build / "libquantd.so"))
-    library.qd_isa.restype = ctypes.c_char_p
-    flags = {b"avx512": ["-mavx512f"], b"avx2": ["-mavx2"]}.get(library.qd_isa(), [])
-    command = [
-        "cc",
-        "-O3",
-        "-shared",
-        "-fPIC",
-        *flags,
-        f"-I{BENCH.parent}/include",
-        f"{BENCH}/kernels_shim.c",
-    ]
-    subprocess.run([*command, f"{build}/libquantd.so", "-o", f"{folder}/shim.so"], check=True)
-    shim = ctypes.CDLL(f"{folder}/shim.so")
-    shim.move_bytes.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2 + [ctypes.c_bool]
-    if isa:
-        shim.cap_isa(isa.encode())
-    return shim, library.qd_isa().decode()
-
-
-@dataclass(frozen=True)
-class Work:
-    shape: tuple[int, ...] = (SIDE, SIDE)
-    blocks: tuple[int, ...] = (0, 0)
-    direction: int = QUANTIZE
-    real: str = "f32"
-    storage: str = "i8"
-    profile: str = "onnx"
-    scheme: str = ""  # "symmetric" or "asymmetric" computes the scales
-    scale_dtype: str = "f32"
-    measure: bool = False
-    mse: bool = False
-
-
-class Job:
-    """A piece of work with its memory. Calling it runs quantd."""
-
-    def __init__(self, shim: ctypes.CDLL, work: Work) -> None:
-        random = np.random.default_rng(0)
-        self.shim, self.work, self.count = shim, work, math.prod(work.shape)
-        bits = 8 if work.storage.startswith("f") else int(work.storage[1:])
-        code_bytes = (self.count * bits + 7) // 8
-        if work.direction == DEQUANTIZE:
-            self.input = filled(random.integers(0, 256, code_bytes, np.uint8) & 0xBF, np.uint8)  # no NaN
-        else:
-            self.input = filled(random.standard_normal(self.count, np.float32), REALS[work.real])
-        reals_out = work.direction != QUANTIZE
-        self.output = buffer(self.count, REALS[work.real]) if reals_out else buffer(code_bytes, np.uint8)
-        blocks = math.prod(
-            -(-size // (block or size)) for size, block in zip(work.shape, work.blocks, strict=True)
-        )
-        self.scales = filled(random.uniform(8, 16, blocks) / 2**bits, REALS[work.scale_dtype])
-        self.zero_points = filled(random.integers(0, 2, blocks), CODES[work.storage])
-        has_zero_points = work.scheme or not work.storage.startswith("f")
-        codes = work.storage if work.direction == DEQUANTIZE else work.real
-        self.sizes = np.array([work.shape, work.blocks], np.int64)
-        self.flat = FlatJob(
-            *(name.encode() for name in (codes, work.real, work.storage, work.profile, work.scale_dtype)),
-            *(
-                array.ctypes.data
-                for array in (self.sizes[0], self.sizes[1], self.input, self.output, self.scales)
-            ),
-            self.zero_points.ctypes.data if has_zero_points else None,
-            *(
-                len(work.shape),
-                blocks,
-                work.direction,
-                bool(work.scheme),
-                work.scheme == "symmetric",
-                work.measure,
-                work.mse,
-            ),
-        )
-
-    def __call__(self) -> None:
-        self.shim.run_job(ctypes.byref(self.flat))
-
-    def move(self, bypass_cache: bool) -> None:
-        source, target = self.input, self.output
-        self.shim.move_bytes(
-            source.ctypes.data, source.nbytes, target.ctypes.data, target.nbytes, bypass_cache
-        )
-
-    def bytes_moved(self) -> int:
-        return sum(array.nbytes for array in (self.input, self.output, self.scales, self.zero_points))
 
 
 def require(condition: object, message: str) -> None:
@@ -177,7 +65,7 @@ def onnx_operator(job: Job, operator: str, source: Array, target: Array) -> Call
         (0, 1): {"axis": 1},
         (1, 32): {"axis": 1, "block_size": 32},
     }
-    shape = {(0, 0): (), (1, 32): (SIDE, -1)}.get(job.work.blocks, (-1,))
+    shape = () if job.work.blocks == (0, 0) else (SIDE, -1) if job.work.blocks == (1, 32) else (-1,)
     types = [
         TensorProto.FLOAT if array.dtype == np.float32 else TensorProto.INT8 for array in (source, target)
     ]
@@ -211,9 +99,9 @@ def onnx_runtime(job: Job) -> Call:
     return with_equal_output(job, lambda: (there(), back()))
 
 
-def torch_on_one_thread() -> Any:
-    import torch  # noqa: PLC0415 (it reads ATEN_CPU_CAPABILITY as it loads)
-
+def torch_on_one_thread() -> ModuleType:
+    """Imported this late because it reads ATEN_CPU_CAPABILITY as it loads."""
+    torch = importlib.import_module("torch")
     torch.set_num_threads(1)
     return torch
 
@@ -241,8 +129,39 @@ def torch_cast(job: Job) -> Call:
     return with_equal_output(job, lambda: target.copy_(source))
 
 
+def errors_beside(job: Job, theirs: Array) -> list[float]:
+    """The root mean square errors of quantd's 4-bit blocks of 32, and of a peer's dequantized values."""
+    job()
+    codes = np.stack([job.output << 4, job.output], axis=1).view(CODES[job.work.storage]) >> 4
+    ours = (codes.reshape(-1, 32).astype(np.float32) - job.zero_points[:, None]) * job.scales[:, None]
+    return [float(np.mean((values.ravel() - job.input) ** 2)) ** 0.5 for values in (ours, theirs)]
+
+
+def torch_grid(job: Job) -> Call | None:
+    """Twenty scales, from minmax's down to 81% of it. The loop is unrolled, and compiled into one kernel."""
+    if not shutil.which("g++"):
+        return None
+    torch = torch_on_one_thread()
+    blocks = torch.from_numpy(job.input).view(-1, 32)
+
+    def search() -> tuple[Any, Any]:
+        best = widest = blocks.abs().amax(1, keepdim=True) / 7.5
+        least = torch.full_like(widest, torch.inf)
+        for point in range(20):
+            scales = widest * (1 - point / 100)
+            errors = ((blocks / scales).round().clamp(-8, 7) * scales - blocks).square().sum(1, keepdim=True)
+            best, least = torch.where(errors < least, scales, best), torch.minimum(errors, least)
+        return (blocks / best).round().clamp(-8, 7).to(torch.int8), best
+
+    run: Callable[[], tuple[Any, Any]] = torch.compile(search)
+    codes, scales = run()
+    errors = errors_beside(job, (codes * scales).numpy())
+    require(errors[0] <= errors[1] < 0.15, f"the errors of quantd and the grid are {errors}")
+    return run
+
+
 def ggml(job: Job) -> Call | None:
-    """ggml picks its scales by a rule of its own, so the two are checked by how near they come to the input."""
+    """ggml has its own rule for scales, so the two are checked by how near they come to the input."""
     if "QUANTD_BENCH_GGML" not in os.environ:
         return None
     library = ctypes.CDLL(f"{os.environ['QUANTD_BENCH_GGML']}/lib/libggml-base.so")
@@ -252,10 +171,7 @@ def ggml(job: Job) -> Call | None:
     run = partial(library[f"quantize_row_{name}_ref"], job.input.ctypes, blocks.ctypes, count)
     run()
     library[f"dequantize_row_{name}"](blocks.ctypes, theirs.ctypes, count)
-    job()
-    codes = np.stack([job.output << 4, job.output], axis=1).view(CODES[job.work.storage]) >> 4
-    ours = (codes.reshape(-1, 32).astype(np.float32) - job.zero_points[:, None]) * job.scales[:, None]
-    errors = [float(np.std(values.ravel() - job.input)) for values in (ours, theirs)]
+    errors = errors_beside(job, theirs)
     require(errors[0] < 1.15 * errors[1] < 0.15, f"the errors of quantd and {name} are {errors}")
     return run
 
@@ -270,7 +186,6 @@ class Row:
     target: float | None  # None: ahead of the peer, and at the limit
 
 
-GROUPS = Work(blocks=(1, 32), storage="i4", scheme="symmetric", scale_dtype="f16")
 ROWS = (
     Row("K1", "i8, per-tensor", Work(), "ONNX Runtime", onnx_runtime, None),
     Row("K2", "i8, first axis", Work(blocks=(1, 0)), "ONNX Runtime", onnx_runtime, None),
@@ -289,19 +204,8 @@ ROWS = (
         4,
     ),
     Row("K8", "f8E4M3FN", Work(storage="f8E4M3FN"), "torch", torch_cast, 2),
+    Row("K9", "mse, i4 blocks of 32", SEARCH, "a grid under torch.compile", torch_grid, 30),
 )
-
-
-def median_seconds(calls: list[Call], rounds: int) -> list[float]:
-    """Processor time. The calls take turns; each runs twice, so none pays for what the last left in the cache."""
-    seconds: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, samples in zip(calls, seconds, strict=True):
-            call()
-            start = time.thread_time()
-            call()
-            samples.append(time.thread_time() - start)
-    return [statistics.median(samples) for samples in seconds]
 
 
 def verdict(row: Row, ratio: float, share: float, is_capped: bool) -> str:
@@ -314,18 +218,9 @@ def verdict(row: Row, ratio: float, share: float, is_capped: bool) -> str:
     return "met, at the limit" if share >= NEAR_THE_LIMIT else "MISSED"
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_head(*cells: str) -> None:
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
-
-
-def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool) -> None:
+def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool, names: list[str]) -> None:
     print_head("row", "work", "quantd", "moving the bytes", "peer", "ratio", "target", "verdict")
-    for listed in ROWS:
+    for listed in (row for row in ROWS if row.name in names or not names):
         row = replace(listed, target=1) if is_capped else listed
         job = Job(shim, row.work)
         peer = row.peer(job)
@@ -351,57 +246,7 @@ def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool) -> None:
                 verdict(row, ratio, ours / limit, is_capped),
             )
         else:
-            print_row(*start, f"{row.peer_name} is not installed", "", target, "not run")
-
-
-def variants() -> Iterator[tuple[str, Work]]:
-    """Work that must stay near a row's speed, with the name of that row."""
-    count = SIDE * SIDE
-    layouts = [
-        ((SIDE, SIDE), blocks)
-        for blocks in ((0, 0), (1, 0), (0, 1), (1, 16), (1, 128), (128, 128), (32, 1), (1, 2))
-    ]
-    layouts += [((count // 3, 3), blocks) for blocks in ((0, 1), (1, 0), (32, 1))]
-    layouts += [((count // width, width), (1, 32)) for width in (40, 100, 4100)]
-    layouts += [((count // 20, 20), (32, 1)), ((SIDE, 4097), (1, 0)), ((SIDE, 4100), (1, 20))]
-    layouts += [((SIDE, 4100), (128, 128)), ((512, 32768), (0, 1)), ((count // 600, 600), (0, 1))]
-    layouts += [((1336, 256, 7, 7), (0, 1, 0, 0)), ((7282, 256, 3, 3), (0, 1, 0, 0))]
-    for shape, blocks in layouts:
-        yield "K4", Work(shape, blocks)
-        if math.prod(block or size for size, block in zip(shape, blocks, strict=True)) >= 16:
-            yield "K7", Work(shape, blocks, scheme="asymmetric")
-    changes: list[dict[str, Any]] = [{"real": "f16"}, {"real": "bf16"}]
-    changes += [{"storage": storage} for storage in ("i16", "i4", "i2", "f8E4M3FN", "f8E5M2")]
-    changes += [{"real": "bf16", "storage": storage} for storage in ("i4", "f8E4M3FN")]
-    for name, work in (("K1", Work()), ("K5", ROWS[5].work), ("K6", ROWS[6].work), ("K7", GROUPS)):
-        profiles = [] if work.direction == DEQUANTIZE else [{"profile": "torch"}, {"profile": "tflite"}]
-        for change in changes + profiles:
-            if replace(work, **change) != work:
-                yield name, replace(work, **change)
-
-
-def describe(work: Work) -> str:
-    direction = ("quantize", "dequantize", "fake-quantize")[work.direction]
-    scheme = f", {work.scheme} scheme" if work.scheme else ""
-    return f"{direction} {work.real} {list(work.shape)} in {list(work.blocks)}, {work.storage}, {work.profile}{scheme}"
-
-
-def sweep(shim: ctypes.CDLL, rounds: int) -> None:
-    print_head("work", "GB/s", "nearest row", "its GB/s", "slower by", "verdict")
-    nearest = {row.name: Job(shim, row.work) for row in ROWS if row.name in ("K1", "K4", "K5", "K6")}
-    nearest["K7"] = Job(shim, GROUPS)
-    for name, work in variants():
-        jobs = [Job(shim, work), nearest[name]]
-        seconds = median_seconds(list(jobs), rounds)
-        ours, row = (job.bytes_moved() / taken / 1e9 for job, taken in zip(jobs, seconds, strict=True))
-        print_row(
-            describe(work),
-            f"{ours:.1f}",
-            name,
-            f"{row:.1f}",
-            f"{row / ours:.2f}x",
-            "met" if row / ours <= CLIFF else "MISSED",
-        )
+            print_row(*start, f"{row.peer_name} cannot run here", "", target, "not run")
 
 
 def main() -> None:
@@ -413,21 +258,27 @@ def main() -> None:
         "--isa", choices=["avx2"], help="hold quantd and torch to it; ONNX Runtime has no such switch"
     )
     parser.add_argument(
-        "--sweep", action="store_true", help="look for cliffs among other dtypes, layouts and profiles"
+        "--sweep",
+        type=int,
+        nargs="?",
+        const=400,
+        metavar="JOBS",
+        help="look for cliffs among so many other jobs",
     )
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--rounds", type=int, default=15, help="timed runs of each contestant")
+    parser.add_argument("rows", nargs="*", help="such as K1 K7; default: all")
     arguments = parser.parse_args()
     if arguments.isa:
         os.environ["ATEN_CPU_CAPABILITY"] = arguments.isa
-    with tempfile.TemporaryDirectory() as folder:
-        shim, isa = load_shim(arguments.build.resolve(), arguments.isa, folder)
-    if arguments.sweep:
-        print(f"Kernels ({isa}), one thread: bytes read and written, medians of {arguments.rounds} runs.\n")
-        sweep(shim, arguments.rounds)
+    shim, isa = load_shim(arguments.build.resolve(), arguments.isa)
+    if arguments.sweep is not None:
+        print(f"Kernels ({isa}), one thread: bytes read and written, best of 3 runs.\n")
+        sweep(shim, arguments.sweep, arguments.seed)
     else:
         print(f"Kernels ({isa}), {SIDE}x{SIDE} f32, one thread: billions of elements a second, ", end="")
         print(f"medians of {arguments.rounds} runs.\n")
-        compare(shim, arguments.rounds, arguments.isa is not None)
+        compare(shim, arguments.rounds, arguments.isa is not None, arguments.rows)
 
 
 if __name__ == "__main__":

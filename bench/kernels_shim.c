@@ -17,6 +17,10 @@ typedef struct {
     int64_t rank, scale_count, direction, computes_scales, symmetric, measure, method;
 } flat_job;
 
+void cap_isa(const char *name);
+void run_job(const flat_job *flat, int64_t times);
+void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, bool bypass_cache);
+
 static qd_error error;
 
 static void must(qd_code code) {
@@ -31,7 +35,7 @@ void cap_isa(const char *name) {
 }
 
 /* Planning is timed too, with its check of every scale. */
-void run_job(const flat_job *flat) {
+void run_job(const flat_job *flat, int64_t times) {
     qd_params params = {
         .granularity = QD_SUB_CHANNEL, .count = flat->scale_count, .block_shape.rank = (int)flat->rank};
     qd_job job = {.direction = (qd_direction)flat->direction, .packed = true, .measure = flat->measure};
@@ -54,10 +58,12 @@ void run_job(const flat_job *flat) {
     job.scheme = flat->computes_scales ? &scheme : NULL;
     qd_plan plan;
     qd_tally tally = {0};
-    must(qd_plan_init(&plan, &job, &error));
-    if (flat->computes_scales)
-        qd_plan_bind(&plan, flat->scales, flat->zero_points);
-    must(qd_plan_run(&plan, 0, plan.count, flat->input, flat->output, NULL, &tally, &error));
+    for (; times > 0; times--) {
+        must(qd_plan_init(&plan, &job, &error));
+        if (flat->computes_scales)
+            qd_plan_bind(&plan, flat->scales, flat->zero_points);
+        must(qd_plan_run(&plan, 0, plan.count, flat->input, flat->output, NULL, &tally, &error));
+    }
 }
 
 typedef long long line __attribute__((vector_size(64)));
@@ -70,6 +76,7 @@ static inline void store_line(line *place, const line *value, bool bypass_cache)
         return;
     }
 #endif
+    (void)bypass_cache;
     *place = *value;
 }
 
@@ -87,7 +94,7 @@ static inline void move_lines(const line *input, size_t reads, line *output, siz
 }
 
 /* Reads and writes every byte once. The buffers are aligned to 64 bytes; one is 1, 4 or 8 times the other. */
-void move_bytes(const line *input, size_t input_bytes, line *output, size_t output_bytes, bool bypass_cache) {
+void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, bool bypass_cache) {
     const size_t steps = (input_bytes < output_bytes ? input_bytes : output_bytes) / sizeof(line);
     if (input_bytes == 8 * output_bytes)
         move_lines(input, 8, output, 1, steps, bypass_cache);

@@ -11,7 +11,7 @@
 /* Runs a statement with `name` equal to `value`, which lies from `first` to `last`. The compiler makes a copy
  * of the statement for each of those, with the name a constant in it. */
 #define AS_CONSTANT(name, first, last, value) \
-    _Pragma("GCC unroll 8") for (int name = (first); (name) <= (last); (name)++) if ((name) == (int)(value))
+    _Pragma("GCC unroll 8") for (int(name) = (first); (name) <= (last); (name)++) if ((name) == (int)(value))
 
 #define SIGN 0x80000000U
 
