@@ -4,5 +4,6 @@
 
 #include <quantd/mlir.h>
 #include <quantd/quantize.h>
+#include <quantd/summary.h>
 
 #endif

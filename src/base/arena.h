@@ -26,6 +26,11 @@ typedef struct {
     struct qd_cleanup *cleanups;
 } qd_arena;
 
+/* An empty arena on the same budget, for what is needed only for a while. */
+static inline qd_arena qd_scratch_of(const qd_arena *arena) {
+    return (qd_arena){.heap = arena->heap, .limit = arena->limit};
+}
+
 /* Runs the clean-ups, last first, and frees everything. The arena can be used again. */
 void qd_arena_close(qd_arena *arena);
 

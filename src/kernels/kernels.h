@@ -5,6 +5,8 @@
 
 #include "kernels/search.h"
 
+#include "kernels/count.h"
+
 #include <quantd/quantize.h>
 
 enum {
@@ -124,6 +126,8 @@ typedef struct {
 
     /* Orders the stores that bypassed the cache before all later ones. */
     void (*fence)(void);
+
+    qd_counting counting;
 } qd_kernels;
 
 extern const qd_kernels qd_scalar_kernels, qd_avx2_kernels, qd_avx512_kernels, qd_neon_kernels;

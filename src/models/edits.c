@@ -55,6 +55,30 @@ qd_code qd_edit_replace(const qd_model *latest, const void *argument, qd_arena *
                  error);
 }
 
+qd_code qd_edit_update(const qd_model *latest, const void *argument, qd_arena *arena, qd_model **next,
+                       qd_error *error) {
+    const Quantd__V1__Model *update = argument;
+    if (!latest)
+        return qd_model_compile(update, arena, next, error);
+    Quantd__V1__Model *document;
+    QD_TRY(qd_model_document(latest, arena, &document, error));
+    Quantd__V1__Entry **entries = QD_NEW(arena, Quantd__V1__Entry *, document->n_entries + update->n_entries);
+    if (!entries)
+        return qd_no_room(arena, error);
+    for (size_t index = 0; index < document->n_entries; index++)
+        entries[index] = document->entries[index];
+    document->entries = entries;
+    for (size_t index = 0; index < update->n_entries; index++) {
+        const char *name = update->entries[index]->name;
+        const size_t replaced = qd_names_find(&latest->rule_names, name, strlen(name));
+        entries[replaced == QD_NO_INDEX ? document->n_entries++ : replaced] = update->entries[index];
+    }
+    const qd_code code = qd_edit_replace(latest, document, arena, next, error);
+    if (code != QD_INVALID_ARGUMENT)
+        return code;
+    return blame(QD_FAILED_PRECONDITION, "the model's other entries do not fit the new ones", error);
+}
+
 /* Checks that each name is given once, and is that of a tensor. */
 static qd_code check_names(const qd_model *model, const char *const *names, size_t count, qd_arena *arena,
                            qd_error *error) {

@@ -6,6 +6,10 @@
 /* The argument is the new Quantd__V1__Model. Without pins of its own, it keeps the latest version's. */
 qd_edit qd_edit_replace;
 
+/* The argument is a Quantd__V1__Model of named entries. Each takes the place of the entry of its name, or
+ * else comes last. Its other fields count only for a first version. */
+qd_edit qd_edit_update;
+
 qd_edit qd_edit_force;   /* the argument is a Quantd__V1__ForceRequest */
 qd_edit qd_edit_unforce; /* the argument is a Quantd__V1__UnforceRequest */
 

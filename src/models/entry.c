@@ -100,6 +100,25 @@ static qd_code read_type(const char *text, qd_arena *arena, qd_resolution *says,
     return say_type(says, &type, arena, error);
 }
 
+static qd_code read_exact(const Quantd__V1__Params *message, qd_arena *arena, qd_resolution *says,
+                          qd_error *error) {
+    qd_params params;
+    QD_TRY(qd_read_params(message, QD_I8, &params, error));
+    if (params.granularity == QD_SUB_CHANNEL)
+        return qd_invalid(error, "block_shape is given; write parameters with blocks as a type");
+    double *scales = QD_NEW(arena, double, message->n_scales);
+    int64_t *zero_points = QD_NEW(arena, int64_t, message->n_scales);
+    if (!scales || !zero_points)
+        return qd_no_room(arena, error);
+    for (int64_t index = 0; index < params.count; index++) {
+        scales[index] = qd_params_scale(&params, index);
+        zero_points[index] = qd_params_zero_point(&params, index);
+    }
+    params.scales.data = scales;
+    params.zero_points.data = zero_points;
+    return qd_say_params(says, &params, arena, error);
+}
+
 static qd_code read_scheme(const Quantd__V1__Scheme *message, qd_arena *arena, qd_resolution *says,
                            qd_error *error) {
     qd_scheme *scheme = qd_alloc(arena, sizeof *scheme);
@@ -129,6 +148,7 @@ static qd_code check_one_thing(const Quantd__V1__Entry *entry, qd_error *error) 
     } things[] = {
         {"params", entry->n_params}, {"type", *entry->type},       {"scheme", entry->scheme},
         {"skip", entry->skip},       {"same_as", *entry->same_as}, {"bias_of", entry->bias_of},
+        {"exact", entry->exact},
     };
     const char *given = NULL;
     for (size_t index = 0; index < QD_COUNT(things); index++) {
@@ -137,7 +157,8 @@ static qd_code check_one_thing(const Quantd__V1__Entry *entry, qd_error *error) 
         given = things[index].given ? things[index].field : given;
     }
     if (!given)
-        return qd_invalid(error, "it says nothing; give params, type, scheme, skip, same_as or bias_of");
+        return qd_invalid(error,
+                          "it says nothing; give params, type, exact, scheme, skip, same_as or bias_of");
     if (!entry->n_params && entry->meta && (names_storage(entry->meta) || entry->meta->quantize_axis))
         return qd_invalid(error, "meta is given with %s; it goes only with params", given);
     return QD_OK;
@@ -150,6 +171,8 @@ qd_code qd_read_entry(qd_model *model, const Quantd__V1__Entry *entry, const qd_
         return read_params(model, entry, default_meta, says, error);
     if (*entry->type)
         QD_TRY_IN(read_type(entry->type, &model->arena, says, error), error, "type");
+    else if (entry->exact)
+        QD_TRY_IN(read_exact(entry->exact, &model->arena, says, error), error, "exact");
     else if (entry->scheme)
         QD_TRY_IN(read_scheme(entry->scheme, &model->arena, says, error), error, "scheme");
     else if (entry->skip)

@@ -115,7 +115,7 @@ static qd_code get(qd_registry *registry, const qd_reference *reference, qd_aren
     if (!id || (model && !qd_arena_defer(arena, qd_model_release, model)))
         return qd_no_room(arena, error);
     if (!model) {
-        qd_arena scratch = {.heap = arena->heap, .limit = arena->limit};
+        qd_arena scratch = qd_scratch_of(arena);
         const qd_code code = load(registry, reference->name, version, &scratch, arena, &model, error);
         qd_arena_close(&scratch);
         QD_TRY(code);
@@ -177,7 +177,7 @@ qd_code qd_registry_write(qd_registry *registry, const qd_write *write, qd_arena
     qd_arena *attempt = QD_NEW(arena, qd_arena, 1);
     if (!attempt || !qd_arena_defer(arena, close_arena, attempt))
         return qd_no_room(arena, error);
-    *attempt = (qd_arena){.heap = arena->heap, .limit = arena->limit};
+    *attempt = qd_scratch_of(arena);
     for (;;) {
         const qd_code code = try_write(registry, write, attempt, model, error);
         if (code != QD_ABORTED || write->if_version)

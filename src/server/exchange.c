@@ -99,7 +99,15 @@ static qd_code work(qd_exchange *self) {
         QD_TRY(qd_call_read(call, self->filling.data, self->filling.size));
     /* A small body may turn out to name large tensors, and those must not hold up the lane for small jobs. */
     self->moves_lane = self->job == READ_AND_RUN && qd_call_shared_bytes(call) > SMALL_BODY;
-    return self->moves_lane ? QD_OK : qd_call_run(call);
+    return self->moves_lane ? QD_OK : qd_call_work(call);
+}
+
+static void end_job(void *argument) {
+    qd_exchange *self = argument;
+    if (self->job_code == QD_OK && self->job != FEED)
+        self->job_code = qd_call_conclude(&self->call);
+    self->task.run = after_job;
+    qd_http_hand_back(self->http, &self->task);
 }
 
 static void do_job(qd_task *task) {
@@ -113,8 +121,10 @@ static void do_job(qd_task *task) {
         return;
     }
     self->queued_ns = began - self->queued_ns;
-    task->run = after_job;
-    qd_http_hand_back(self->http, task);
+    if (self->job_code == QD_OK)
+        qd_call_store(&self->call, end_job, self);
+    else
+        end_job(self);
 }
 
 static qd_code check_queue(qd_exchange *self) {

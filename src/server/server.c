@@ -5,6 +5,7 @@
 #include "server/acceptor.h"
 #include "server/log.h"
 #include "server/reload.h"
+#include "store/calibrations.h"
 
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
@@ -121,6 +122,7 @@ static qd_code run_workers(server *self, qd_error *error) {
     if (code == QD_OK)
         run_loop(self);
     qd_workers_stop(&self->workers);
+    qd_store_drain(qd_registry_store(self->service.registry));
     self->regions.workers = NULL;
     qd_http_stop(&self->http);
     return code;

@@ -1,9 +1,11 @@
 #include "service/call.h"
 
 #include "formats/gzip.h"
+#include "models/registry.h"
 #include "runtime/memory.h"
 #include "service/reply.h"
 #include "service/spans.h"
+#include "store/calibrations.h"
 
 enum {
     MOST_REPLY_IN_MEMORY = 256 << 20
@@ -139,14 +141,32 @@ bool qd_call_is_quick(const qd_call *call) {
     return handler && handler->is_quick(&call->flow);
 }
 
-qd_code qd_call_run(qd_call *call) {
+qd_code qd_call_work(qd_call *call) {
     const qd_tensor_handler *handler = call->operation->tensor_handler;
-    if (handler) {
-        QD_TRY(qd_call_streams(call) ? qd_intake_feed(&call->intake, call->unread, call->unread_size)
-                                     : qd_intake_buffered(&call->flow, handler));
-        QD_TRY(handler->finish(&call->flow));
-    } else {
-        QD_TRY(call->operation->handler(&call->context, call->request, call->reply));
-    }
+    if (!handler)
+        return call->operation->handler(&call->context, call->request, call->reply);
+    QD_TRY(qd_call_streams(call) ? qd_intake_feed(&call->intake, call->unread, call->unread_size)
+                                 : qd_intake_buffered(&call->flow, handler));
+    return handler->finish(&call->flow);
+}
+
+void qd_call_store(qd_call *call, void (*done)(void *argument), void *argument) {
+    if (call->context.batch)
+        qd_store_submit(qd_registry_store(call->context.service->registry), call->context.batch, done,
+                        argument);
+    else
+        done(argument);
+}
+
+qd_code qd_call_conclude(qd_call *call) {
+    if (call->context.batch)
+        QD_TRY(call->context.batch->outcome);
     return qd_reply_write(call);
+}
+
+qd_code qd_call_run(qd_call *call) {
+    QD_TRY(qd_call_work(call));
+    if (call->context.batch)
+        qd_store_add(qd_registry_store(call->context.service->registry), call->context.batch);
+    return qd_call_conclude(call);
 }

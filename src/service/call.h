@@ -71,3 +71,10 @@ size_t qd_call_shared_bytes(const qd_call *call);
 bool qd_call_is_quick(const qd_call *call);
 
 qd_code qd_call_run(qd_call *call);
+
+/* The steps of `run`, for a worker that should not wait for a commit, so that more batches can share one than
+ * there are workers. `store` calls `done` at once if the call has no batch, and else on the store's thread.
+ */
+qd_code qd_call_work(qd_call *call);
+void qd_call_store(qd_call *call, void (*done)(void *argument), void *argument);
+qd_code qd_call_conclude(qd_call *call);

@@ -4,6 +4,9 @@
 #include "formats/tensor_file.h"
 #include "models/limits.h"
 #include "runtime/memory.h"
+#include "store/calibrations.h"
+
+#include <quantd/summary.h>
 
 static void add_fixed_limits(Quantd__V1__Limits *limits) {
     limits->max_rank = QD_MAX_RANK;
@@ -21,6 +24,11 @@ static void add_fixed_limits(Quantd__V1__Limits *limits) {
     limits->max_model_bytes = QD_MAX_MODEL_BYTES;
     limits->max_resolved_scales = QD_MAX_RESOLVED_SCALES;
     limits->max_page_size = QD_MAX_PAGE_SIZE;
+    limits->max_calibration_name_bytes = QD_MAX_CALIBRATION_NAME;
+    limits->max_calibration_tensors = QD_MAX_CALIBRATION_TENSORS;
+    limits->max_batch_ids = QD_MAX_BATCH_IDS;
+    limits->max_channels = QD_MAX_CHANNELS;
+    limits->max_observed_name_bytes = QD_MAX_OBSERVED_NAME;
 }
 
 qd_code qd_get_info(qd_context *context, const void *request, void *reply) {

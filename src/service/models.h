@@ -9,5 +9,5 @@ qd_handler qd_put_model, qd_force, qd_unforce, qd_delete_model, qd_set_label, qd
 /* models_read.c */
 qd_handler qd_get_model, qd_resolve, qd_diff, qd_check_model, qd_export_model;
 
-/* models_list.c */
+/* lists.c */
 qd_handler qd_list_models, qd_list_versions;

@@ -22,6 +22,8 @@ typedef struct {
     qd_arena arena; /* lives until the reply has been sent */
     qd_peer peer;
     qd_error error;
+    /* Or NULL. An operation leaves its batch here, and is answered once that is stored. */
+    struct qd_batch *batch;
 } qd_context;
 
 /* `request` and `reply` are the messages that the operation's row names; the reply starts out empty. */

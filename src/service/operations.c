@@ -1,5 +1,6 @@
 #include "service/operations.h"
 
+#include "service/calibrations.h"
 #include "service/info.h"
 #include "service/models.h"
 #include "service/quantize.h"
@@ -61,6 +62,27 @@ const qd_operation qd_operations[] = {
     {"Export", "GET", "/v1/models/{model}/export", "Give a model as a file that another tool loads",
      MESSAGES(export_request, export_response),
      .reply_kind = QD_REPLY_FILE, .tagged = true, .handler = qd_export_model},
+    {"Observe", "POST", "/v1/calibrations/{calibration}/observe", "Add tensors' values to a calibration",
+     MESSAGES(observe_request, batch_response),
+     .writes = true, .is_small = true, .tensor_handler = &qd_observe_handler},
+    {"Merge", "POST", "/v1/calibrations/{calibration}/merge", "Add summaries that were made elsewhere",
+     MESSAGES(merge_request, batch_response),
+     .writes = true, .is_small = true, .handler = qd_merge},
+    {"GetCalibration", "GET", "/v1/calibrations/{calibration}", "Give the summary of each tensor",
+     MESSAGES(get_calibration_request, get_calibration_response),
+     .handler = qd_get_calibration},
+    {"Solve", "POST", "/v1/calibrations/{calibration}/solve", "Compute parameters, and maybe store them in a model",
+     MESSAGES(solve_request, solve_response),
+     .writes = true, .handler = qd_solve},
+    {"GetReport", "GET", "/v1/calibrations/{calibration}/report", "Give a page that shows what quantizing would cost",
+     MESSAGES(get_report_request, get_report_response),
+     .reply_kind = QD_REPLY_FILE, .handler = qd_get_report},
+    {"ListCalibrations", "GET", "/v1/calibrations", "List the calibrations",
+     MESSAGES(list_calibrations_request, list_calibrations_response),
+     .is_small = true, .handler = qd_list_calibrations},
+    {"DeleteCalibration", "DELETE", "/v1/calibrations/{calibration}", "Delete a calibration and its batch ids",
+     MESSAGES(delete_calibration_request, delete_calibration_response),
+     .writes = true, .handler = qd_delete_calibration},
     {"GetInfo", "GET", "/v1/info", "Give the version, the kernels and the limits in force",
      MESSAGES(get_info_request, get_info_response),
      .is_small = true, .handler = qd_get_info},

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
+#include <time.h>
 
 qd_code qd_begin_read(qd_store *store, qd_transaction **transaction, qd_error *error) {
     return store->driver->begin(store, NULL, NULL, transaction, error);
@@ -58,6 +59,12 @@ char *qd_column_copy(const qd_row *row, int column, qd_arena *arena) {
     return bytes.data ? qd_strndup(arena, bytes.data, bytes.size) : NULL;
 }
 
+int64_t qd_store_time(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
 qd_code qd_schema_check(qd_transaction *transaction, int64_t *version) {
     QD_TRY(transaction->store->driver->schema_version(transaction, version));
     if ((uint64_t)*version > QD_COUNT(qd_migrations))
@@ -84,7 +91,9 @@ qd_code qd_schema_update(qd_store *store, qd_error *error) {
 
 qd_code qd_store_open(const char *directory, qd_store **result, qd_error *error) {
     qd_store *store = NULL;
-    const qd_code code = qd_sqlite_open(directory, &store, error);
+    qd_code code = qd_sqlite_open(directory, &store, error);
+    if (code == QD_OK)
+        code = qd_committer_start(store, error);
     if (code == QD_OK)
         *result = store;
     else if (store)
@@ -93,5 +102,6 @@ qd_code qd_store_open(const char *directory, qd_store **result, qd_error *error)
 }
 
 void qd_store_close(qd_store *store) {
+    qd_committer_stop(store);
     store->driver->close(store);
 }

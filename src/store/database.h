@@ -37,3 +37,6 @@ qd_bytes qd_column_bytes(const qd_row *row, int column);
 
 /* A column's bytes with a NUL after them, or NULL when there is no room. */
 char *qd_column_copy(const qd_row *row, int column, qd_arena *arena);
+
+/* Now, in milliseconds since 1970. */
+int64_t qd_store_time(void);

@@ -1,7 +1,7 @@
 /* What an engine implements for database.h. Its own store, transaction and row start with those here. */
 #pragma once
 
-#include "store/database.h"
+#include "store/committer.h"
 
 enum {
     QD_MAX_ARGUMENTS = 16
@@ -35,6 +35,7 @@ typedef struct {
 
 struct qd_store {
     const qd_driver *driver;
+    qd_committer committer;
 };
 
 struct qd_transaction {

@@ -25,4 +25,24 @@ static const char *const qd_migrations[] = {
     "  PRIMARY KEY (name, label)"
     ") WITHOUT ROWID;"
     "CREATE INDEX labels_of_version ON labels (name, version, label);",
+
+    "CREATE TABLE calibrations ("
+    "  name TEXT PRIMARY KEY,"
+    "  tensors INTEGER NOT NULL,"
+    "  batches INTEGER NOT NULL,"
+    "  batch_ids INTEGER NOT NULL,"
+    "  time INTEGER NOT NULL"
+    ") WITHOUT ROWID;"
+    "CREATE TABLE summaries ("
+    "  calibration TEXT NOT NULL,"
+    "  tensor TEXT NOT NULL,"
+    "  summary BLOB NOT NULL,"
+    "  UNIQUE (calibration, tensor)"
+    ");"
+    "CREATE TABLE batch_ids ("
+    "  calibration TEXT NOT NULL,"
+    "  id TEXT NOT NULL,"
+    "  digest BLOB NOT NULL,"
+    "  PRIMARY KEY (calibration, id)"
+    ") WITHOUT ROWID;",
 };

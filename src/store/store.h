@@ -58,6 +58,7 @@ typedef struct {
 typedef struct {
     size_t size; /* the most to list; set by the caller */
     qd_version *versions;
+    struct qd_calibration *calibrations; /* instead, in a list of those */
     size_t count;
     bool more;
 } qd_page;

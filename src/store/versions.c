@@ -3,7 +3,6 @@
 #include "store/database.h"
 
 #include <inttypes.h>
-#include <time.h>
 
 /* 0 when there is no such model. */
 static qd_code latest_version(qd_transaction *transaction, const char *name, int64_t *version) {
@@ -88,12 +87,6 @@ static qd_code guard(qd_transaction *transaction, const char *name, const int64_
     return qd_check_if_version(name, if_version, latest, error);
 }
 
-static int64_t now_in_milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 static qd_code append(qd_transaction *transaction, const char *name, const int64_t *if_version,
                       qd_bytes document, const char *author, int64_t *version, qd_error *error) {
     QD_TRY(guard(transaction, name, if_version, error));
@@ -103,7 +96,7 @@ static qd_code append(qd_transaction *transaction, const char *name, const int64
                       "t", name));
     QD_TRY(latest_version(transaction, name, version));
     return qd_execute(transaction, "INSERT INTO versions VALUES (?, ?, ?, ?, ?)", "tiitb", name, *version,
-                      now_in_milliseconds(), author, document);
+                      qd_store_time(), author, document);
 }
 
 qd_code qd_store_append(qd_store *store, const char *name, const int64_t *if_version, qd_bytes document,

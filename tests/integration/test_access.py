@@ -42,7 +42,8 @@ def test_every_operation_needs_a_token_and_every_write_a_write_token(tmp_path, t
             assert daemon.call(f"POST {path}", {}, headers=bearer(WRITE)).status not in (401, 403)
             if daemon.call(f"POST {path}", {}, headers=bearer(READ)).status == 403:
                 denied.add(path.split("/")[-1])
-        assert denied == {"PutModel", "DeleteModel", "SetLabel", "DeleteLabel", "Force", "Unforce"}
+        of_models = {"PutModel", "DeleteModel", "SetLabel", "DeleteLabel", "Force", "Unforce"}
+        assert denied == of_models | {"Observe", "Merge", "Solve", "DeleteCalibration"}
         assert daemon.call("GET /metrics").headers["WWW-Authenticate"] == "Bearer"
         daemon.call("GET /healthz").ok()
 

@@ -14,6 +14,8 @@
 #define MORE_ENTRIES \
     "{'name_regex':'^layers','scheme':{'storage':'i4','block_size':2}},{'name':'ids','skip':true}"
 
+#define SUMMARY "{'name':'x','count':3,'zeros':1,'min':-2,'max':1,'keys':[260096,786432],'counts':[1,1]}"
+
 // clang-format off
 const rig_sample rig_history[] = {
     {"PutModel", "model=m", "{'entries':[" ENTRIES "],'tensors':[" TENSORS "]}", QD_OK},
@@ -21,6 +23,7 @@ const rig_sample rig_history[] = {
     {"PutModel", "model=m&author=ada", "{'entries':[" ENTRIES "," MORE_ENTRIES "],'profile':'torch'}", QD_OK},
     {"Force", "model=m", "{'tensors':[{'name':'relu1','scale':2,'zero_point':1}]}", QD_OK},
     {"PutModel", "model=empty", "{}", QD_OK},
+    {"Observe", "calibration=c&axis=-1&batch_id=first", "{'tensors':[" REALS "," INPUT "]}", QD_OK},
     {0},
 };
 
@@ -55,6 +58,17 @@ const rig_sample rig_samples[] = {
     {"Export", "model=m@1&format=tflite", "", QD_OK},
     {"Export", "model=m@1&format=mlir", "", QD_OK},
     {"Export", "model=m&format=quantization-info", "", QD_FAILED_PRECONDITION},
+    {"Observe", "calibration=c&axis=-1&batch_id=second", "{'tensors':[" REALS "," INPUT "]}", QD_OK},
+    {"Observe", "calibration=c&axis=-1&batch_id=first", "{'tensors':[" INPUT "]}", QD_FAILED_PRECONDITION},
+    {"Merge", "calibration=new", "{'tensors':[" SUMMARY "," SUMMARY "]}", QD_OK},
+    {"GetCalibration", "calibration=c", "", QD_OK},
+    {"GetCalibration", "calibration=c&names=x", "", QD_NOT_FOUND},
+    {"Solve", "calibration=c", "{'scheme':{'method':'percentile'},'names':['input'],'model':'m'}", QD_OK},
+    {"Solve", "calibration=c", "{'scheme':{'storage':'f8E5M2','axis':-1},'model':'new'}", QD_OK},
+    {"Solve", "calibration=c", "{'scheme':{'axis':0}}", QD_FAILED_PRECONDITION},
+    {"GetReport", "calibration=c&scheme.axis=0", "", QD_OK},
+    {"ListCalibrations", "page_size=1", "", QD_OK},
+    {"DeleteCalibration", "calibration=c", "", QD_OK},
     {"GetInfo", "", "", QD_OK},
     {0},
 };

@@ -4,6 +4,7 @@
 #include "kernels/body/apply.h"
 #include "kernels/body/columns.h"
 #include "kernels/body/convert.h"
+#include "kernels/body/count.h"
 #include "kernels/body/doubles.h"
 #include "kernels/body/gather.h"
 #include "kernels/body/reach.h"
@@ -39,4 +40,5 @@ const qd_kernels KERNELS = {
     .try_all = try_all,
     .keep_best = keep_best,
     .fence = fence,
+    .counting = {sort_values, add_slots, raise_channels},
 };

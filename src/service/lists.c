@@ -2,7 +2,9 @@
 #include "formats/message.h"
 #include "models/limits.h"
 #include "models/registry.h"
+#include "service/calibrations.h"
 #include "service/models.h"
+#include "store/calibrations.h"
 
 #include <inttypes.h>
 #include <nettle/base16.h>
@@ -53,31 +55,68 @@ static qd_code describe_page(qd_context *context, const qd_page *page, Quantd__V
     return QD_OK;
 }
 
-/* The token is the last name in hex, which a URL takes as it is. */
+/* Where a list is by name, the token is the last name in hex, which a URL takes as it is. */
+static qd_code read_name_token(qd_context *context, const char *token, char **name) {
+    size_t length = strlen(token);
+    *name = QD_NEW(&context->arena, char, BASE16_DECODE_LENGTH(length) + 1);
+    if (!*name)
+        return qd_no_room(&context->arena, &context->error);
+    struct base16_decode_ctx decoder;
+    base16_decode_init(&decoder);
+    if (length > BASE16_ENCODE_LENGTH((size_t)QD_MAX_MODEL_NAME) ||
+        !base16_decode_update(&decoder, &length, (uint8_t *)*name, length, token) ||
+        !base16_decode_final(&decoder))
+        return refuse_token(token, &context->error);
+    return QD_OK;
+}
+
+static qd_code write_name_token(qd_context *context, const char *name, char **token) {
+    *token = QD_NEW(&context->arena, char, BASE16_ENCODE_LENGTH(strlen(name)) + 1);
+    if (!*token)
+        return qd_no_room(&context->arena, &context->error);
+    base16_encode_update(*token, strlen(name), (const uint8_t *)name);
+    return QD_OK;
+}
+
 qd_code qd_list_models(qd_context *context, const void *request, void *reply) {
     const Quantd__V1__ListModelsRequest *list = request;
     Quantd__V1__ListModelsResponse *listed = reply;
     qd_page page;
+    char *after;
     QD_TRY(start_page(list->page_size, &page, &context->error));
-    char after[QD_MAX_MODEL_NAME + 1] = {0};
-    size_t length = strlen(list->page_token);
-    struct base16_decode_ctx decoder;
-    base16_decode_init(&decoder);
-    if (length > BASE16_ENCODE_LENGTH((size_t)QD_MAX_MODEL_NAME) ||
-        !base16_decode_update(&decoder, &length, (uint8_t *)after, length, list->page_token) ||
-        !base16_decode_final(&decoder))
-        return refuse_token(list->page_token, &context->error);
-
+    QD_TRY(read_name_token(context, list->page_token, &after));
     QD_TRY(qd_store_list_models(qd_registry_store(context->service->registry), after, &context->arena, &page,
                                 &context->error));
-    if (page.more) {
-        const char *last = page.versions[page.count - 1].name;
-        listed->next_page_token = QD_NEW(&context->arena, char, BASE16_ENCODE_LENGTH(strlen(last)) + 1);
-        if (!listed->next_page_token)
-            return qd_no_room(&context->arena, &context->error);
-        base16_encode_update(listed->next_page_token, strlen(last), (const uint8_t *)last);
-    }
+    if (page.more)
+        QD_TRY(write_name_token(context, page.versions[page.count - 1].name, &listed->next_page_token));
     return describe_page(context, &page, &listed->models, &listed->n_models);
+}
+
+qd_code qd_list_calibrations(qd_context *context, const void *request, void *reply) {
+    const Quantd__V1__ListCalibrationsRequest *list = request;
+    Quantd__V1__ListCalibrationsResponse *listed = reply;
+    qd_arena *arena = &context->arena;
+    qd_page page;
+    char *after;
+    QD_TRY(start_page(list->page_size, &page, &context->error));
+    QD_TRY(read_name_token(context, list->page_token, &after));
+    QD_TRY(qd_store_list_calibrations(qd_registry_store(context->service->registry), after, arena, &page,
+                                      &context->error));
+    if (page.more)
+        QD_TRY(write_name_token(context, page.calibrations[page.count - 1].name, &listed->next_page_token));
+    listed->calibrations = qd_messages_new(&quantd__v1__calibration_info__descriptor, page.count, arena);
+    if (!listed->calibrations)
+        return qd_no_room(arena, &context->error);
+    for (const qd_calibration *row = page.calibrations; row < page.calibrations + page.count; row++) {
+        Quantd__V1__CalibrationInfo *info = listed->calibrations[listed->n_calibrations++];
+        info->name = row->name;
+        info->tensors = row->tensors;
+        info->batches = row->batches;
+        info->time = time_text(row->time, arena);
+        if (!info->time)
+            return qd_no_room(arena, &context->error);
+    }
+    return QD_OK;
 }
 
 /* The token is the last version's number. */

@@ -1,0 +1,223 @@
+#include "calibration/summaries.h"
+
+#include "formats/message.h"
+#include "formats/names.h"
+#include "models/faults.h"
+
+#include <inttypes.h>
+
+enum {
+    ALL_LOW_BITS = 0xffff
+};
+
+qd_code qd_check_calibration_name(const char *name, qd_error *error) {
+    const size_t length = strlen(name);
+    if (!length || length > QD_MAX_CALIBRATION_NAME)
+        return qd_invalid(error, "calibration has %zu bytes; it must have 1 to %d", length,
+                          QD_MAX_CALIBRATION_NAME);
+    return QD_OK;
+}
+
+/* Adding +0 makes a -0 into +0, so that equal summaries have equal bytes. */
+static float plain(float value) {
+    return value + 0.0F;
+}
+
+static qd_code read_channels(const Quantd__V1__Channels *message, qd_arena *arena, qd_channels *channels,
+                             qd_error *error) {
+    const size_t count = message->n_min;
+    if (message->n_max != count)
+        return qd_invalid(error, "min has %zu values and max has %zu; give one of each for a channel", count,
+                          message->n_max);
+    if (message->has_axis_case ? message->axis < 0 : !message->has_axis_from_end_case)
+        return qd_invalid(error, "give axis, which is 0 or more, or axis_from_end, which is -1 or less");
+    float *ends = qd_alloc(arena, 2 * count * sizeof *ends);
+    if (!ends)
+        return qd_no_room(arena, error);
+    *channels = (qd_channels){.are_kept = true,
+                              .axis = message->has_axis_case ? message->axis : -1,
+                              .axis_from_end = message->has_axis_from_end_case ? message->axis_from_end : 0,
+                              .count = (int64_t)count,
+                              .min = ends,
+                              .max = ends + count};
+    for (size_t channel = 0; channel < count; channel++) {
+        channels->min[channel] = plain(message->min[channel]);
+        channels->max[channel] = plain(message->max[channel]);
+    }
+    return QD_OK;
+}
+
+static qd_code read_keys(const Quantd__V1__TensorSummary *message, qd_arena *arena, qd_summary *summary,
+                         qd_error *error) {
+    if (message->bins.len)
+        return qd_invalid(error, "bins and keys are both given; give one");
+    if (message->n_counts != message->n_keys)
+        return qd_invalid(error, "there are %zu counts for %zu keys; give one for each key",
+                          message->n_counts, message->n_keys);
+    void *memory = qd_alloc(arena, message->n_keys * QD_MAX_BYTES_OF_A_BIN);
+    if (!memory)
+        return qd_no_room(arena, error);
+    return qd_summary_set_bins(summary, message->keys, message->counts, message->n_keys, memory, error);
+}
+
+qd_code qd_summary_read(const Quantd__V1__TensorSummary *message, qd_arena *arena, qd_summary *summary,
+                        qd_error *error) {
+    if (message->count > 0 && !(message->has_min_case && message->has_max_case))
+        return qd_invalid(error, "count is %" PRId64 ", so it needs both min and max", message->count);
+    const uint32_t unknown_bits = message->count > message->zeros ? ALL_LOW_BITS : 0;
+    *summary = (qd_summary){.count = message->count,
+                            .nonfinite = message->nonfinite,
+                            .ignored = message->ignored,
+                            .zeros = message->zeros,
+                            .min = message->has_min_case ? plain(message->min) : 0,
+                            .max = message->has_max_case ? plain(message->max) : 0,
+                            .low_bits = message->has_low_bits_case ? message->low_bits : unknown_bits,
+                            .bins = message->bins.data,
+                            .bins_size = message->bins.len};
+    if (message->n_keys || message->n_counts)
+        QD_TRY(read_keys(message, arena, summary, error));
+    if (message->channels)
+        QD_TRY_IN(read_channels(message->channels, arena, &summary->channels, error), error, "channels");
+    return qd_summary_check(summary, error);
+}
+
+void qd_summary_outline(const qd_summary *summary, Quantd__V1__TensorSummary *message) {
+    message->count = summary->count;
+    message->nonfinite = summary->nonfinite;
+    message->ignored = summary->ignored;
+    message->zeros = summary->zeros;
+    if (summary->count == 0)
+        return;
+    message->has_min_case = QUANTD__V1__TENSOR_SUMMARY__HAS_MIN_MIN;
+    message->has_max_case = QUANTD__V1__TENSOR_SUMMARY__HAS_MAX_MAX;
+    message->min = summary->min;
+    message->max = summary->max;
+}
+
+static Quantd__V1__Channels channels_message(const qd_channels *channels) {
+    Quantd__V1__Channels message = QUANTD__V1__CHANNELS__INIT;
+    if (channels->axis >= 0)
+        message.has_axis_case = QUANTD__V1__CHANNELS__HAS_AXIS_AXIS;
+    if (channels->axis_from_end < 0)
+        message.has_axis_from_end_case = QUANTD__V1__CHANNELS__HAS_AXIS_FROM_END_AXIS_FROM_END;
+    message.axis = channels->axis;
+    message.axis_from_end = channels->axis_from_end;
+    message.n_min = message.n_max = (size_t)channels->count;
+    message.min = channels->min;
+    message.max = channels->max;
+    return message;
+}
+
+qd_code qd_summary_encode(const qd_summary *summary, qd_arena *arena, qd_bytes *bytes, qd_error *error) {
+    Quantd__V1__TensorSummary message = QUANTD__V1__TENSOR_SUMMARY__INIT;
+    Quantd__V1__Channels channels = channels_message(&summary->channels);
+    qd_summary_outline(summary, &message);
+    message.has_low_bits_case = QUANTD__V1__TENSOR_SUMMARY__HAS_LOW_BITS_LOW_BITS;
+    message.low_bits = summary->low_bits;
+    message.bins = (ProtobufCBinaryData){summary->bins_size, (uint8_t *)summary->bins};
+    message.channels = summary->channels.are_kept ? &channels : NULL;
+    uint8_t *packed = qd_alloc(arena, protobuf_c_message_get_packed_size(&message.base));
+    if (!packed)
+        return qd_no_room(arena, error);
+    *bytes = (qd_bytes){packed, protobuf_c_message_pack(&message.base, packed)};
+    return QD_OK;
+}
+
+qd_code qd_summary_decode(qd_bytes bytes, qd_arena *arena, qd_summary *summary, qd_error *error) {
+    ProtobufCMessage *message;
+    qd_code code = qd_binary_read(&quantd__v1__tensor_summary__descriptor, bytes.data, bytes.size, arena,
+                                  &message, error);
+    if (code == QD_OK)
+        code = qd_summary_read((const Quantd__V1__TensorSummary *)message, arena, summary, error);
+    if (code != QD_INVALID_ARGUMENT)
+        return code;
+    qd_error_prefix(error, "its stored summary is damaged");
+    return error->code = QD_INTERNAL;
+}
+
+qd_code qd_summaries_add(const qd_summary *first, const qd_summary *second, qd_arena *arena, qd_summary *sum,
+                         qd_error *error) {
+    void *memory = qd_alloc(arena, qd_summary_merge_bytes(first, second));
+    return memory ? qd_summary_merge(first, second, memory, sum, error) : qd_no_room(arena, error);
+}
+
+typedef struct {
+    qd_tensor_visitor *visit;
+    void *argument;
+    qd_faults missing;
+    qd_arena *arena;
+    qd_error *error;
+} reading;
+
+static qd_code decode_and_visit(reading *state, const char *tensor, qd_bytes bytes, qd_arena *scratch) {
+    qd_summary summary;
+    char *name = qd_strdup(state->arena, tensor);
+    if (!name)
+        return qd_no_room(state->arena, state->error);
+    QD_TRY_IN(qd_summary_decode(bytes, scratch, &summary, state->error), state->error, "tensor \"%s\"", name);
+    return state->visit(state->argument, name, &summary, scratch);
+}
+
+static qd_code visit_stored(void *argument, const char *tensor, const qd_bytes *bytes) {
+    reading *state = argument;
+    QD_TRY(qd_arena_proceed(state->arena, state->error));
+    if (!bytes)
+        qd_buffer_printf(qd_faults_add(&state->missing), "Tensor does not exist: %.256s.", tensor);
+    if (state->missing.count)
+        return QD_OK;
+    qd_arena scratch = qd_scratch_of(state->arena);
+    const qd_code code = decode_and_visit(state, tensor, *bytes, &scratch);
+    qd_arena_close(&scratch);
+    return code;
+}
+
+static qd_code check_selection(const qd_selection *selection, qd_arena *arena, qd_error *error) {
+    qd_names seen;
+    QD_TRY(qd_check_calibration_name(selection->calibration, error));
+    QD_TRY(qd_names_init(&seen, selection->count, arena, error));
+    for (size_t index = 0; index < selection->count; index++) {
+        const char *name = selection->tensors[index];
+        if (qd_names_add(&seen, name, strlen(name), index) != QD_NO_INDEX)
+            return qd_invalid(error, "names has \"%.256s\" twice; give it once", name);
+    }
+    return QD_OK;
+}
+
+qd_code qd_summaries_visit(qd_store *store, const qd_selection *selection, qd_tensor_visitor *visit,
+                           void *argument, qd_arena *arena, qd_error *error) {
+    reading state = {visit, argument, {.lines.arena = arena}, arena, error};
+    QD_TRY(check_selection(selection, arena, error));
+    QD_TRY(qd_store_read_summaries(store, selection, visit_stored, &state, error));
+    return qd_faults_finish(&state.missing, QD_NOT_FOUND, error, "calibration \"%s\" lacks %zu of the names",
+                            selection->calibration, state.missing.count);
+}
+
+typedef struct {
+    qd_buffer messages;
+    qd_error *error;
+} collecting;
+
+/* The binary form is the way to copy a summary. */
+static qd_code collect(void *argument, char *name, const qd_summary *summary, qd_arena *scratch) {
+    (void)scratch;
+    collecting *state = argument;
+    qd_arena *arena = state->messages.arena;
+    qd_bytes bytes;
+    ProtobufCMessage *message;
+    QD_TRY(qd_summary_encode(summary, arena, &bytes, state->error));
+    QD_TRY(qd_binary_read(&quantd__v1__tensor_summary__descriptor, bytes.data, bytes.size, arena, &message,
+                          state->error));
+    ((Quantd__V1__TensorSummary *)message)->name = name;
+    qd_buffer_add(&state->messages, (void *)&message, sizeof(void *));
+    return QD_OK;
+}
+
+qd_code qd_summaries_get(qd_store *store, const qd_selection *selection, qd_arena *arena,
+                         Quantd__V1__GetCalibrationResponse *reply, qd_error *error) {
+    collecting state = {{.arena = arena}, error};
+    QD_TRY(qd_summaries_visit(store, selection, collect, &state, arena, error));
+    QD_TRY(qd_buffer_finish(&state.messages, error));
+    reply->tensors = (Quantd__V1__TensorSummary **)state.messages.data;
+    reply->n_tensors = state.messages.size / sizeof(void *);
+    return QD_OK;
+}

@@ -1,0 +1,34 @@
+/* Summaries as messages, and as the bytes that are stored: the message in binary, without its name.
+ * Equal summaries have equal bytes. Results live in the arena, and may point into their source. */
+#pragma once
+
+#include "quantd/v1/calibrations.pb-c.h"
+#include "store/calibrations.h"
+
+#include <quantd/summary.h>
+
+qd_code qd_check_calibration_name(const char *name, qd_error *error);
+
+/* Reads and checks a summary that was made elsewhere. */
+qd_code qd_summary_read(const Quantd__V1__TensorSummary *message, qd_arena *arena, qd_summary *summary,
+                        qd_error *error);
+
+/* Fills in the message's counts, min and max. */
+void qd_summary_outline(const qd_summary *summary, Quantd__V1__TensorSummary *message);
+
+/* The bytes are a copy, of just their size. */
+qd_code qd_summary_encode(const qd_summary *summary, qd_arena *arena, qd_bytes *bytes, qd_error *error);
+qd_code qd_summary_decode(qd_bytes bytes, qd_arena *arena, qd_summary *summary, qd_error *error);
+
+qd_code qd_summaries_add(const qd_summary *first, const qd_summary *second, qd_arena *arena, qd_summary *sum,
+                         qd_error *error);
+
+/* The name is in the reader's arena. The summary and `scratch` last only for the call. */
+typedef qd_code qd_tensor_visitor(void *argument, char *name, const qd_summary *summary, qd_arena *scratch);
+
+/* Visits stored summaries one at a time. It fails at the end if some of the names are unknown. */
+qd_code qd_summaries_visit(qd_store *store, const qd_selection *selection, qd_tensor_visitor *visit,
+                           void *argument, qd_arena *arena, qd_error *error);
+
+qd_code qd_summaries_get(qd_store *store, const qd_selection *selection, qd_arena *arena,
+                         Quantd__V1__GetCalibrationResponse *reply, qd_error *error);

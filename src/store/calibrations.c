@@ -1,0 +1,187 @@
+/* The SQL of calibrations, their summaries and their batch ids. */
+#include "store/committer.h"
+
+#include <string.h>
+
+enum {
+    ROWS_AT_ONCE = 16
+};
+
+/* The bytes last as long as the row. */
+static qd_code view_column(const qd_row *row, int column, qd_bytes *bytes, qd_error *error) {
+    *bytes = qd_column_bytes(row, column);
+    return bytes->data ? QD_OK
+                       : qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory to read from the store");
+}
+
+/* Points `*summary` to `bytes`, or sets it to NULL if there is no such tensor. */
+static qd_code find_summary(qd_transaction *transaction, const char *calibration, const char *tensor,
+                            qd_bytes *bytes, const qd_bytes **summary, qd_error *error) {
+    qd_row *row;
+    QD_TRY(qd_query(transaction, &row, "SELECT summary FROM summaries WHERE calibration = ? AND tensor = ?",
+                    "tt", calibration, tensor));
+    *summary = row ? bytes : NULL;
+    return row ? view_column(row, 0, bytes, error) : QD_OK;
+}
+
+static qd_code record_id(qd_transaction *transaction, qd_batch *batch) {
+    qd_row *row;
+    QD_TRY(qd_query(transaction, &row, "SELECT digest FROM batch_ids WHERE calibration = ? AND id = ?", "tt",
+                    batch->calibration, batch->id));
+    if (!row)
+        return qd_execute(transaction, "INSERT INTO batch_ids VALUES (?, ?, ?)", "ttb", batch->calibration,
+                          batch->id, batch->digest);
+    qd_bytes digest;
+    QD_TRY(view_column(row, 0, &digest, batch->error));
+    if (digest.size != batch->digest.size || memcmp(digest.data, batch->digest.data, digest.size) != 0)
+        return qd_fail(
+            batch->error, QD_FAILED_PRECONDITION,
+            "batch_id \"%s\" was counted before, with other tensors or values; give each batch an id of "
+            "its own",
+            batch->id);
+    *batch->is_duplicate = true;
+    return QD_OK;
+}
+
+static qd_code add_tensor(qd_transaction *transaction, const qd_batch *batch, size_t index, qd_arena *scratch,
+                          int64_t *new_tensors) {
+    const char *tensor = batch->tensors[index];
+    const qd_bytes *stored;
+    qd_bytes bytes, next;
+    QD_TRY(qd_arena_proceed(batch->arena, batch->error));
+    QD_TRY(find_summary(transaction, batch->calibration, tensor, &bytes, &stored, batch->error));
+    QD_TRY(batch->fold(batch, index, stored, scratch, &next));
+    *new_tensors += !stored;
+    return qd_execute(transaction,
+                      "INSERT INTO summaries VALUES (?, ?, ?)"
+                      " ON CONFLICT (calibration, tensor) DO UPDATE SET summary = excluded.summary",
+                      "ttb", batch->calibration, tensor, next);
+}
+
+static qd_code count_batch(qd_transaction *transaction, const qd_batch *batch, int64_t new_tensors) {
+    qd_row *row;
+    QD_TRY(
+        qd_execute(transaction,
+                   "INSERT INTO calibrations VALUES (?, ?, 1, ?, ?) ON CONFLICT (name) DO UPDATE SET"
+                   " tensors = calibrations.tensors + excluded.tensors, batches = calibrations.batches + 1,"
+                   " batch_ids = calibrations.batch_ids + excluded.batch_ids, time = excluded.time",
+                   "tiii", batch->calibration, new_tensors, (int64_t)(*batch->id != '\0'), qd_store_time()));
+    QD_TRY(qd_query(transaction, &row, "SELECT tensors, batch_ids FROM calibrations WHERE name = ?", "t",
+                    batch->calibration));
+    if (qd_column_integer(row, 0) > QD_MAX_CALIBRATION_TENSORS)
+        return qd_fail(batch->error, QD_TOO_LARGE,
+                       "calibration \"%s\" would have more than the limit of %d tensors", batch->calibration,
+                       QD_MAX_CALIBRATION_TENSORS);
+    if (qd_column_integer(row, 1) > QD_MAX_BATCH_IDS)
+        return qd_fail(batch->error, QD_TOO_LARGE,
+                       "calibration \"%s\" has the limit of %d batch ids; merge its summaries into a new one",
+                       batch->calibration, QD_MAX_BATCH_IDS);
+    return QD_OK;
+}
+
+qd_code qd_apply_batch(qd_transaction *transaction, qd_batch *batch) {
+    *batch->is_duplicate = false;
+    if (*batch->id)
+        QD_TRY(record_id(transaction, batch));
+    if (*batch->is_duplicate)
+        return QD_OK;
+    int64_t new_tensors = 0;
+    for (size_t index = 0; index < batch->count; index++) {
+        qd_arena scratch = qd_scratch_of(batch->arena);
+        const qd_code code = add_tensor(transaction, batch, index, &scratch, &new_tensors);
+        qd_arena_close(&scratch);
+        QD_TRY(code);
+    }
+    return count_batch(transaction, batch, new_tensors);
+}
+
+static qd_code require(qd_transaction *transaction, const char *name, qd_error *error) {
+    qd_row *row;
+    QD_TRY(qd_query(transaction, &row, "SELECT 1 FROM calibrations WHERE name = ?", "t", name));
+    return row ? QD_OK : qd_fail(error, QD_NOT_FOUND, "calibration \"%s\" does not exist", name);
+}
+
+static qd_code visit_all(qd_transaction *transaction, const char *calibration, qd_summary_visitor *visit,
+                         void *argument, qd_error *error) {
+    char tensor[QD_MAX_OBSERVED_NAME + 1] = "", after[sizeof tensor];
+    for (int64_t rows = ROWS_AT_ONCE; rows == ROWS_AT_ONCE;) {
+        qd_row *row;
+        QD_TRY(qd_query(transaction, &row,
+                        "SELECT tensor, summary FROM summaries WHERE calibration = ? AND tensor > ?"
+                        " ORDER BY tensor LIMIT ?",
+                        "tti", calibration, (char *)memcpy(after, tensor, sizeof after), rows));
+        for (rows = 0; row; rows++) {
+            qd_bytes name, summary;
+            QD_TRY(view_column(row, 0, &name, error));
+            QD_TRY(view_column(row, 1, &summary, error));
+            *(char *)mempcpy(tensor, name.data, QD_MIN(name.size, QD_MAX_OBSERVED_NAME)) = '\0';
+            QD_TRY(visit(argument, tensor, &summary));
+            QD_TRY(qd_next_row(transaction, &row));
+        }
+    }
+    return QD_OK;
+}
+
+static qd_code read_summaries(qd_transaction *transaction, const qd_selection *selection,
+                              qd_summary_visitor *visit, void *argument, qd_error *error) {
+    QD_TRY(require(transaction, selection->calibration, error));
+    if (selection->count == 0)
+        return visit_all(transaction, selection->calibration, visit, argument, error);
+    for (size_t index = 0; index < selection->count; index++) {
+        const char *tensor = selection->tensors[index];
+        const qd_bytes *summary;
+        qd_bytes bytes;
+        QD_TRY(find_summary(transaction, selection->calibration, tensor, &bytes, &summary, error));
+        QD_TRY(visit(argument, tensor, summary));
+    }
+    return QD_OK;
+}
+
+qd_code qd_store_read_summaries(qd_store *store, const qd_selection *selection, qd_summary_visitor *visit,
+                                void *argument, qd_error *error) {
+    qd_transaction *transaction;
+    QD_TRY(qd_begin_read(store, &transaction, error));
+    return qd_end(transaction, read_summaries(transaction, selection, visit, argument, error));
+}
+
+static qd_code list(qd_transaction *transaction, const char *after, qd_arena *arena, qd_page *page,
+                    qd_error *error) {
+    page->calibrations = QD_NEW(arena, qd_calibration, page->size);
+    if (!page->calibrations)
+        return qd_no_room(arena, error);
+    qd_row *row;
+    QD_TRY(
+        qd_query(transaction, &row,
+                 "SELECT name, tensors, batches, time FROM calibrations WHERE name > ? ORDER BY name LIMIT ?",
+                 "ti", after, (int64_t)page->size + 1));
+    for (page->count = 0; row && page->count < page->size; page->count++) {
+        page->calibrations[page->count] =
+            (qd_calibration){qd_column_copy(row, 0, arena), qd_column_integer(row, 1),
+                             qd_column_integer(row, 2), qd_column_integer(row, 3)};
+        if (!page->calibrations[page->count].name)
+            return qd_no_room(arena, error);
+        QD_TRY(qd_next_row(transaction, &row));
+    }
+    page->more = row != NULL;
+    return QD_OK;
+}
+
+qd_code qd_store_list_calibrations(qd_store *store, const char *after, qd_arena *arena, qd_page *page,
+                                   qd_error *error) {
+    qd_transaction *transaction;
+    QD_TRY(qd_begin_read(store, &transaction, error));
+    return qd_end(transaction, list(transaction, after, arena, page, error));
+}
+
+static qd_code delete_calibration(qd_transaction *transaction, const char *name, qd_error *error) {
+    QD_TRY(require(transaction, name, error));
+    QD_TRY(qd_execute(transaction, "DELETE FROM calibrations WHERE name = ?", "t", name));
+    QD_TRY(qd_execute(transaction, "DELETE FROM summaries WHERE calibration = ?", "t", name));
+    return qd_execute(transaction, "DELETE FROM batch_ids WHERE calibration = ?", "t", name);
+}
+
+qd_code qd_store_delete_calibration(qd_store *store, const char *name, qd_error *error) {
+    qd_transaction *transaction;
+    QD_TRY(qd_begin_write(store, "calibration", name, &transaction, error));
+    return qd_end(transaction, delete_calibration(transaction, name, error));
+}
