@@ -57,7 +57,8 @@ static qd_code read_keys(const Quantd__V1__TensorSummary *message, qd_arena *are
     void *memory = qd_alloc(arena, message->n_keys * QD_MAX_BYTES_OF_A_BIN);
     if (!memory)
         return qd_no_room(arena, error);
-    return qd_summary_set_bins(summary, message->keys, message->counts, message->n_keys, memory, error);
+    return qd_summary_set_bins(summary, (const uint32_t *)message->keys, message->counts, message->n_keys,
+                               memory, error);
 }
 
 qd_code qd_summary_read(const Quantd__V1__TensorSummary *message, qd_arena *arena, qd_summary *summary,
@@ -65,15 +66,16 @@ qd_code qd_summary_read(const Quantd__V1__TensorSummary *message, qd_arena *aren
     if (message->count > 0 && !(message->has_min_case && message->has_max_case))
         return qd_invalid(error, "count is %" PRId64 ", so it needs both min and max", message->count);
     const uint32_t unknown_bits = message->count > message->zeros ? ALL_LOW_BITS : 0;
-    *summary = (qd_summary){.count = message->count,
-                            .nonfinite = message->nonfinite,
-                            .ignored = message->ignored,
-                            .zeros = message->zeros,
-                            .min = message->has_min_case ? plain(message->min) : 0,
-                            .max = message->has_max_case ? plain(message->max) : 0,
-                            .low_bits = message->has_low_bits_case ? message->low_bits : unknown_bits,
-                            .bins = message->bins.data,
-                            .bins_size = message->bins.len};
+    *summary =
+        (qd_summary){.count = message->count,
+                     .nonfinite = message->nonfinite,
+                     .ignored = message->ignored,
+                     .zeros = message->zeros,
+                     .min = message->has_min_case ? plain(message->min) : 0,
+                     .max = message->has_max_case ? plain(message->max) : 0,
+                     .low_bits = message->has_low_bits_case ? (uint32_t)message->low_bits : unknown_bits,
+                     .bins = message->bins.data,
+                     .bins_size = message->bins.len};
     if (message->n_keys || message->n_counts)
         QD_TRY(read_keys(message, arena, summary, error));
     if (message->channels)
@@ -113,7 +115,7 @@ qd_code qd_summary_encode(const qd_summary *summary, qd_arena *arena, qd_bytes *
     Quantd__V1__Channels channels = channels_message(&summary->channels);
     qd_summary_outline(summary, &message);
     message.has_low_bits_case = QUANTD__V1__TENSOR_SUMMARY__HAS_LOW_BITS_LOW_BITS;
-    message.low_bits = summary->low_bits;
+    message.low_bits = (int32_t)summary->low_bits;
     message.bins = (ProtobufCBinaryData){summary->bins_size, (uint8_t *)summary->bins};
     message.channels = summary->channels.are_kept ? &channels : NULL;
     uint8_t *packed = qd_alloc(arena, protobuf_c_message_get_packed_size(&message.base));

@@ -17,6 +17,9 @@ qd_code qd_client_call(qd_client *client, const char *method, const void *reques
 /* Calls the command's own operation on a new client. With `request` NULL, it is qd_make_request's. */
 qd_code qd_ask(qd_cli *cli, const void *request, void *reply);
 
+/* The same for a list: gives its last page, with the items of all pages in its first field. */
+qd_code qd_ask_all_pages(qd_cli *cli, void *reply);
+
 /* Succeeds if the daemon answers a GET of this path with 200. */
 qd_code qd_client_probe(qd_client *client, const char *path);
 

@@ -52,6 +52,17 @@ static const qd_flag lone_tensor[] = {
     {"name", "NAME", "name", "of the tensor in a .npy or .bin input (tensor)"},
     {0}};
 
+static const qd_flag solving[] = {
+    {"storage", "TYPE", "scheme.storage", "i1 to i32, u1 to u32, f8E4M3FN or f8E5M2 (i8)"},
+    {"method", "NAME", "scheme.method", "minmax, percentile, entropy or mse (minmax)"},
+    {"percentile", "X", "scheme.percentile", "the share of values that --method percentile keeps (99.99)"},
+    {"symmetric", NULL, "scheme.symmetric", "center the range on zero"},
+    {"narrow-range", NULL, "scheme.narrow_range", "give up the lowest code"},
+    {"axis", "N", "scheme.axis", "a scale for each channel that was kept along this axis"},
+    {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round scales to this dtype (f32)"},
+    {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (a model's, or onnx)"},
+    {0}};
+
 #define TENSOR_FILES "IN and OUT end in .safetensors, .npy, .json or .bin. Only --model needs a daemon."
 #define REFERENCE "MODEL is NAME for the latest version, NAME@VERSION or NAME@LABEL."
 
@@ -140,6 +151,28 @@ const qd_command qd_commands[] = {
      {"model"},
      .flags = {FLAGS({"if-version", "N", "if_version", "delete only if this is the latest version"}), json, remote},
      .example = "quantd models delete resnet --if-version 3"},
+
+    {"calibrations list", "", "List the calibrations", qd_run_list_calibrations, "ListCalibrations",
+     .flags = {json, remote},
+     .example = "quantd calibrations list"},
+    {"calibrations show", "NAME [TENSOR]...", "Show each tensor's counts and range", qd_run_show, "GetCalibration",
+     {"calibration", "names"},
+     .flags = {json, remote},
+     .details = "With --json it prints the whole summaries, as Merge takes them.",
+     .example = "quantd calibrations show resnet"},
+    {"calibrations solve", "NAME [TENSOR]...", "Compute parameters from what was observed", qd_run_solve, "Solve",
+     {"calibration", "names"},
+     .flags = {solving, FLAGS({"model", "NAME", "model", "store them as this model's next version"}),
+               writing, json, remote},
+     .example = "quantd calibrations solve resnet --storage u8 --method mse --model resnet"},
+    {"calibrations report", "NAME [TENSOR]...", "Write a page that shows what quantizing would cost", qd_run_report,
+     "GetReport", {"calibration", "names"},
+     .flags = {solving, output, remote},
+     .example = "quantd calibrations report resnet --method mse --output report.html"},
+    {"calibrations delete", "NAME", "Delete a calibration and its batch ids", qd_run_delete, "DeleteCalibration",
+     {"calibration"},
+     .flags = {json, remote},
+     .example = "quantd calibrations delete resnet"},
 
     {"serve", "", "Run the daemon", qd_run_serve, .takes_settings = true,
      .details = "Each flag is also a variable, such as QUANTD_DATA_DIR, and a key in the file.",

@@ -15,6 +15,9 @@ qd_command_function qd_run_list, qd_run_get, qd_run_resolve, qd_run_diff, qd_run
 /* models_write.c */
 qd_command_function qd_run_put, qd_run_force, qd_run_unforce, qd_run_label, qd_run_unlabel, qd_run_delete;
 
+/* calibrations.c */
+qd_command_function qd_run_list_calibrations, qd_run_show, qd_run_solve, qd_run_report;
+
 /* admin.c */
 qd_command_function qd_run_serve, qd_run_config_check, qd_run_health, qd_run_info, qd_run_backup,
     qd_run_version;

@@ -9,35 +9,9 @@ enum {
     MOST_SCALES_SHOWN = 2
 };
 
-static const qd_field *field_of(const ProtobufCMessage *message, const char *name) {
-    return protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
-}
-
-/* Gives the last page of a list, with the items of all pages in its first field. */
-static qd_code fetch_all_pages(qd_cli *cli, ProtobufCMessage **page) {
-    ProtobufCMessage *request;
-    qd_client *client;
-    QD_TRY(qd_make_request(cli, &request));
-    QD_TRY(qd_message_set(request, "page_size", "1000", cli->arena, cli->error));
-    QD_TRY(qd_client_open(cli, &client));
-    const qd_field *list = cli->operation->reply->fields;
-    char **token = qd_field_at(request, field_of(request, "page_token"));
-    qd_buffer items = {.arena = cli->arena};
-    do {
-        QD_TRY(qd_client_call(client, cli->operation->name, request, page));
-        const qd_values values = qd_field_values(*page, list);
-        qd_buffer_add(&items, values.first, values.count * values.size);
-        *token = *(char **)qd_field_at(*page, field_of(*page, "next_page_token"));
-    } while (**token);
-    QD_TRY(qd_buffer_finish(&items, cli->error));
-    *(char **)qd_field_at(*page, list) = items.data;
-    *(size_t *)qd_field_quantifier(*page, list) = items.size / sizeof(void *);
-    return QD_OK;
-}
-
 qd_code qd_run_list(qd_cli *cli) {
     ProtobufCMessage *all;
-    QD_TRY(fetch_all_pages(cli, &all));
+    QD_TRY(qd_ask_all_pages(cli, &all));
     if (qd_wants_json(cli))
         return qd_print_json(cli, all);
     const qd_values versions = qd_field_values(all, all->descriptor->fields);

@@ -112,8 +112,8 @@ qd_code qd_summary_set_bins(qd_summary *summary, const uint32_t *keys, const int
     int64_t total = 0;
     for (size_t index = 0; index < size; index++) {
         if (keys[index] >= QD_KEYS || (index && keys[index] <= keys[index - 1]))
-            return qd_invalid(error, "keys[%zu] is %" PRIu32 "; keys must rise, and stay below %d", index,
-                              keys[index], QD_KEYS);
+            return qd_invalid(error, "keys[%zu] is %" PRId32 "; keys must rise, from 0 to %d", index,
+                              (int32_t)keys[index], QD_KEYS - 1);
         if (counts[index] < 0 || counts[index] > QD_MAX_OBSERVED - total)
             return qd_invalid(
                 error, "counts[%zu] is %" PRId64 "; each must be 0 or more, and their sum at most 2^53",
