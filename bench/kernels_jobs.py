@@ -84,7 +84,7 @@ def load_shim(build: Path, isa: str | None) -> tuple[ctypes.CDLL, str]:
 
 @functools.cache
 def gaussian(real: str) -> Array:
-    return np.random.default_rng(0).standard_normal(SIDE * SIDE, np.float32).astype(REALS[real])
+    return np.random.default_rng(0).standard_normal(1 << 20, np.float32).astype(REALS[real])
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,9 @@ typedef struct {
     /* Convert scales, and zero points, from `first` on: to float and int32_t, or both to double. */
     void (*read[2])(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *values);
 
-    /* values[a][i] = sources[a][map[i]], for 1 or 2 arrays. The map mostly rises by 0 or 1, and seldom falls
-     * by more than `fall`. QD_MAX_LANES entries before a source may be read too. */
+    /* values[a][i] = sources[a][map[i]], for 1 or 2 arrays. The map rises by 0 or 1, or falls, but
+     * never to more than `fall` below an earlier entry. 2 * QD_MAX_LANES entries around those may be read
+     * too. */
     void (*gather)(int arrays, char *const *sources, const int32_t *map, int fall, int64_t count,
                    char *const *values);
 

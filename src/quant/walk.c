@@ -3,11 +3,13 @@
 #include "base/fail.h"
 #include "quant/layout.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
-    LONGEST_TILE = 1 << 24, /* so that a kernel's counters cannot overflow */
-    WORTH_A_CALL = 512      /* elements */
+    LONGEST_TILE = 1 << 24,  /* so that a kernel's counters cannot overflow */
+    CONVERTED_AT_ONCE = 128, /* scales, or more if they are wanted */
+    WORTH_A_CALL = 512       /* elements */
 };
 
 /* Takes the outermost axis whose rows are short. If its blocks are short too, a whole block is the pattern.
@@ -24,12 +26,18 @@ static void find_pattern(qd_pattern *pattern) {
     pattern->step = moves_on ? axis->scale_stride : 0;
     pattern->region = moves_on ? pattern->extent : band;
     pattern->mapped = 0;
+    pattern->fall = 0;
+    for (; axis < pattern->layout.axes + pattern->layout.rank; axis++)
+        if (axis->block > 1 || axis->block == axis->size)
+            pattern->fall = QD_MAX(pattern->fall, (int)axis->scale_stride - 1);
 }
 
 void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision) {
     walk->plan = plan;
     walk->precision = precision;
-    walk->arrays = plan->params.zero_points.data ? 2 : 1;
+    const qd_storage *storage = &plan->params.storage;
+    const bool are_zeros = plan->symmetric && llabs(storage->min + storage->max) <= 1;
+    walk->arrays = plan->params.zero_points.data && !are_zeros ? 2 : 1;
     qd_walk_confine(walk, 0, plan->params.count);
     walk->fine.layout = plan->layout;
     walk->fine.shift = 0;
@@ -68,14 +76,17 @@ static void extend_map(qd_pattern *pattern, int64_t wanted) {
  * that come round again find theirs still there. */
 static int64_t convert(qd_walk *walk, int64_t first, int64_t count) {
     const int bytes = walk->precision->bytes;
-    const int64_t end = first + count;
+    int64_t end = first + count;
+    if (first >= walk->converted_first && end <= walk->converted_end)
+        return QD_SPARE + (first - walk->converted_first) * bytes;
+    end = QD_MAX(end, first + CONVERTED_AT_ONCE);
     if (first < walk->converted_first || first > walk->converted_end ||
         (end - walk->converted_first) * bytes > QD_CONVERTED)
         walk->converted_first = walk->converted_end = first;
     const qd_array arrays[2] = {walk->plan->params.scales, walk->plan->params.zero_points};
     const int64_t from = QD_MAX(walk->converted_end, walk->readable_first),
                   to = QD_MIN(end, walk->readable_end);
-    for (int array = 0; array < walk->arrays && from < to; array++)
+    for (int array = 0; array < QD_MIN(walk->arrays, 2) && from < to; array++)
         walk->precision->read[array](arrays[array].dtype, arrays[array].data, from, to - from,
                                      walk->converted[array] + QD_SPARE +
                                          (from - walk->converted_first) * bytes);
@@ -102,9 +113,6 @@ static place locate(const qd_pattern *pattern, int64_t index) {
 static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t count) {
     const qd_axis *axes = pattern->layout.axes;
     const int64_t repeat_scales = axes[pattern->axis].scale_stride;
-    const int fall = pattern->layout.rank > 1
-                         ? (int)QD_MIN(axes[pattern->layout.rank - 2].scale_stride - 1, QD_PATTERN)
-                         : 0;
     walk->repeats.pattern = NULL;
     if (pattern->mapped < pattern->period + count + QD_MAX_LANES)
         extend_map(pattern, pattern->period + count + QD_MAX_LANES);
@@ -116,24 +124,26 @@ static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t co
         const int64_t filled = done * walk->precision->bytes;
         char *const sources[2] = {walk->converted[0] + start, walk->converted[1] + start};
         char *const values[2] = {walk->gathered[0] + filled, walk->gathered[1] + filled};
-        walk->precision->gather(walk->arrays, sources, pattern->map + at.phase, fall, length, values);
+        walk->precision->gather(walk->arrays, sources, pattern->map + at.phase, pattern->fall, length,
+                                values);
         done += length;
     }
 }
 
+/* The rest of the group gets a scale of 1, and the code nearest to 0 as its zero point. */
 static void gather_last(qd_walk *walk, int64_t first, int64_t count) {
     const qd_storage *storage = &walk->plan->params.storage;
     const int bytes = walk->precision->bytes;
-    double ones[QD_GROUP];
+    float ones[QD_GROUP];
     int64_t codes[QD_GROUP];
     for (int i = 0; i < QD_GROUP; i++) {
         ones[i] = 1;
         codes[i] = QD_MIN(QD_MAX(0, storage->min), storage->max);
     }
-    memset(walk->gathered[1], 0, (size_t)(count * bytes));
+    memset(walk->gathered[1], 0, QD_GROUP * sizeof(double));
     gather(walk, &walk->fine, first, count);
-    walk->precision->read[0](QD_F64, ones, 0, QD_GROUP - count, walk->gathered[0] + count * bytes);
-    walk->precision->read[1](QD_I64, codes, 0, QD_GROUP - count, walk->gathered[1] + count * bytes);
+    walk->precision->read[0](QD_F32, ones, 0, QD_GROUP, walk->gathered[0] + count * bytes);
+    walk->precision->read[1](QD_I64, codes, 0, QD_GROUP, walk->gathered[1] + count * bytes);
 }
 
 static int64_t whole_groups(int64_t count) {

@@ -21,6 +21,7 @@ typedef struct {
     int axis;               /* that the pattern repeats along */
     int64_t period, step;   /* its length, and the scales that each repeat moves on by */
     int64_t region, extent; /* regions start afresh at each multiple of the extent */
+    int fall;               /* the most that the map goes back by */
     int64_t mapped;         /* entries of `map` that have been filled in */
     int32_t map[2 * QD_PATTERN + QD_TILE + QD_MAX_LANES];
 } qd_pattern;

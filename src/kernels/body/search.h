@@ -162,7 +162,7 @@ STAGE void judge_lanes(qd_arithmetic how, const float *columns, int64_t rows, wo
     clamp bounds = clamp_of(&how);
     for (int64_t row = 0; row < rows; row += VECTORS) {
         floats values[VECTORS], fakes[VECTORS];
-        words codes[VECTORS], narrowed[VECTORS];
+        words codes[VECTORS];
         EACH (v)
             fakes[v] = values[v] = load(columns + (row + v) * QD_COLUMNS);
         divide(how.profile, scales, fakes);
@@ -174,8 +174,7 @@ STAGE void judge_lanes(qd_arithmetic how, const float *columns, int64_t rows, wo
             fakes[v] = fakes[v] * from_bits(scale);
         add_misses(values, fakes, weights, &sums[0]);
         if (how.real != QD_F32) {
-            store_real_group(how.real, fakes, (char *)narrowed, false);
-            load_real_group(how.real, (const char *)narrowed, fakes);
+            round_real_group(how.real, fakes);
             add_misses(values, fakes, weights, &sums[1]);
         }
     }

@@ -45,6 +45,18 @@ STAGE void store_real_group(qd_dtype dtype, const floats *values, char *output, 
     }
 }
 
+/* What storing a group as a 16-bit dtype and loading it again would give. */
+STAGE void round_real_group(qd_dtype dtype, floats *values) {
+    if (dtype == QD_BF16) {
+        EACH (v)
+            values[v] = from_bits(to_bf16(values[v]) << 16);
+        return;
+    }
+    words stored[VECTORS / 2];
+    store_real_group(QD_F16, values, (char *)stored, false);
+    load_real_group(QD_F16, (const char *)stored, values);
+}
+
 /* One byte for each code of a packed group. */
 STAGE words unpack(int bits, const char *input) {
     if (bits == 4) {
