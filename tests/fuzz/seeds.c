@@ -19,6 +19,16 @@ static void save(const char *target, rig_bytes seed) {
     rig_write_file(qd_sprintf(&arena, "%s/%s/%016llx", folder, target, name), seed);
 }
 
+/* Each method, for i8. */
+static void save_summaries(rig_bytes body) {
+    for (char method = 0; method < 4; method++) {
+        qd_buffer bytes = {.arena = &arena};
+        qd_buffer_add(&bytes, (char[]){method, 8, 1, 0, 3}, 5);
+        qd_buffer_add(&bytes, body.data, body.size);
+        save("summaries", (rig_bytes){bytes.data, bytes.size});
+    }
+}
+
 /* The reverse of fuzz_request. */
 static void save_request(const rig_request *request) {
     const uint8_t choices[] = {(uint8_t)(request->operation - qd_operations), (uint8_t)request->media,
@@ -37,6 +47,8 @@ static void save_request(const rig_request *request) {
         save("tensor_files", seed);
     if (rig_body_type(request) == &quantd__v1__model__descriptor)
         save("models", seed);
+    if (request->operation == qd_operation_named("Merge") && request->media == QD_MEDIA_PROTO)
+        save_summaries(request->body);
     save("messages", seed);
 }
 
