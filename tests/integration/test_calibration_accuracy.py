@@ -103,8 +103,8 @@ def mse_misses(calibration, name, values):
 
 
 def torch_misses(calibration, name, values):
-    import torch  # noqa: PLC0415
-    from torch.ao.quantization import HistogramObserver  # noqa: PLC0415
+    import torch
+    from torch.ao.quantization import HistogramObserver
 
     signal = float(np.sum(np.square(values, dtype=np.float64)))
     for scheme in SCHEMES:
@@ -125,7 +125,7 @@ def synthetic():
 
 
 def outputs(model, names, batch):
-    import torch  # noqa: PLC0415
+    import torch
 
     found = {}
     for name in names:
@@ -138,7 +138,7 @@ def outputs(model, names, batch):
 
 
 def distilgpt2():
-    import transformers  # noqa: PLC0415
+    import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     model = transformers.AutoModel.from_pretrained("distilbert/distilgpt2")
@@ -148,9 +148,9 @@ def distilgpt2():
 
 
 def resnet18():
-    import timm  # noqa: PLC0415
-    import torch  # noqa: PLC0415
-    from skimage import data  # noqa: PLC0415
+    import timm
+    import torch
+    from skimage import data
 
     photos = [
         torch.from_numpy(photo).permute(2, 0, 1)[None] / 255 for photo in (data.astronaut(), data.coffee())

@@ -1,4 +1,4 @@
-"""Calibrations through the real daemon: any order gives one summary, and nothing that was answered is lost."""
+"""Calibrations through the daemon: any order gives one summary, and nothing that was answered is lost."""
 
 import contextlib
 import http.client
@@ -267,7 +267,7 @@ def test_merge_takes_the_counts_of_whole_keys(calibration):
 @pytest.mark.skipif(not FULL, reason="needs QUANTD_TEST_FULL=1")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_manuals_summariser_agrees_with_observe(calibration, dtype):
-    import torch  # noqa: PLC0415
+    import torch
 
     scope = {"torch": torch}
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/calibration.md").read_text(), re.DOTALL)[1], scope)
