@@ -2,6 +2,7 @@
  * Writes the first inputs of each target under FOLDER/TARGET, from the cases and the rig's samples. */
 #include "fuzz/fuzz.h"
 
+#include "cli/commands.h"
 #include "server/request.h"
 
 #include <nettle/base16.h>
@@ -142,15 +143,41 @@ static void save_settings(const char *config_path) {
     }
 }
 
+static void save_http(const rig_request *json) {
+    static const char *const headers[] = {
+        "", "If-Match: \"3\"\r\nConnect-Timeout-Ms: 5000\r\nX-Request-Id: a-1\r\nExpect: 100-continue\r\n",
+        "If-None-Match: *\r\nOrigin: http://localhost\r\nAccept: application/x-npy;q=0.5, */*;q=0.1\r\n"};
+    rig_request forms[RIG_MOST_FORMS];
+    for (size_t index = rig_forms(json, &arena, forms); index-- > 0;)
+        save("http", rig_as_http(&forms[index], headers[index % QD_COUNT(headers)], &arena));
+    save("http", BYTES("GET /metrics HTTP/1.1\r\nHost: [::1]:80\r\n\r\nHEAD /readyz HTTP/1.0\r\n\r\n"));
+}
+
+/* Each command's example, as words. */
+static void save_commands(void) {
+    for (const qd_command *command = qd_commands; command->name; command++) {
+        char *seed = qd_sprintf(&arena, "\4%s", command->example);
+        const size_t size = strlen(seed);
+        for (char *space = seed; (space = memchr(space, ' ', size - (size_t)(space - seed)));)
+            *space = '\0';
+        save("settings", (rig_bytes){seed, size});
+    }
+    save("settings", BYTES("\5\xEF\xBB\xBF 0123456789abcdef\r\n"));
+    save("settings",
+         BYTES("\6\x36\0\0\0\0\0\0\0{\"w\":{\"dtype\":\"U8\",\"shape\":[2],\"data_offsets\":[0,2]}} ab"));
+}
+
 int main(int count, char **arguments) {
     REQUIRE(count > 3, "usage: fuzz_seeds FOLDER CONFIG CASES...");
     folder = arguments[1];
     save_settings(arguments[2]);
+    save_commands();
     for (int index = 3; index < count; index++)
         save_cases(arguments[index]);
     for (const rig_sample *sample = rig_samples; sample->operation; sample++) {
         const rig_request request = rig_request_of(sample, &arena);
         save_forms(&request);
+        save_http(&request);
     }
     qd_arena_close(&arena);
 }

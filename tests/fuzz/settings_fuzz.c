@@ -1,11 +1,16 @@
-/* The small parsers: content negotiation, the tokens file, the configuration file and ONE's workflows. */
+/* The small parsers: content negotiation, the tokens file, the configuration file, ONE's workflows, the
+ * command line's arguments, a client's token file, and a checkpoint's header as the command line reads it. */
 #include "fuzz/fuzz.h"
 
+#include "cli/arguments.h"
+#include "cli/endpoint.h"
+#include "cli/input.h"
 #include "cli/workflow.h"
 #include "server/config.h"
 #include "server/negotiate.h"
 #include "server/tokens.h"
 
+#include <getopt.h>
 #include <sys/mman.h>
 
 static qd_error error;
@@ -60,7 +65,47 @@ static void read_workflow(fuzz_input *input) {
         REQUIRE(forcing.pins.size || forcing.copies.size, "the workflow does nothing");
 }
 
+/* No command is run, and no file that the arguments name is opened. */
+static void read_arguments(fuzz_input *input) {
+    const bool names_a_file = memmem(input->data, input->size, "--config", strlen("--config"));
+    char *arguments[64] = {"quantd"};
+    int count = 0;
+    while (input->size && count < (int)QD_COUNT(arguments) - 1)
+        arguments[count++] = fuzz_string(input);
+    qd_cli cli = {.arena = input->arena, .error = &error};
+    const char *group;
+    optind = 1;
+    if (!fuzz_accepts(qd_parse_arguments(&cli, count, arguments, &group), &error) || !cli.command ||
+        cli.wants_help)
+        return;
+    qd_config config;
+    ProtobufCMessage *request;
+    if (cli.command->takes_settings && !names_a_file)
+        fuzz_accepts(qd_config_load(&config, (int)cli.operand_count, cli.operands, input->arena, &error),
+                     &error);
+    else if (cli.operation && fuzz_accepts(qd_make_request(&cli, (void *)&request), &error))
+        fuzz_write(request, QD_MEDIA_JSON, input->arena);
+}
+
+/* The handle is only set up, and never connects. */
+static void read_client_token(fuzz_input *input) {
+    static CURL *curl;
+    curl = curl ? curl : curl_easy_init();
+    qd_given file = {&(qd_flag){.name = "token-file"}, as_file(input)};
+    qd_cli cli = {.given = &file, .given_count = 1, .arena = input->arena, .error = &error};
+    qd_endpoint endpoint;
+    fuzz_accepts(qd_endpoint_find(&cli, curl, &endpoint), &error);
+}
+
+static void read_checkpoint_header(fuzz_input *input) {
+    qd_cli cli = {.arena = input->arena, .error = &error};
+    qd_tensors tensors;
+    fuzz_accepts(qd_input_tensors(&cli, as_file(input), &tensors), &error);
+}
+
 void fuzz(fuzz_input *input) {
-    static void (*const parsers[])(fuzz_input *) = {negotiate, read_tokens, read_config, read_workflow};
+    static void (*const parsers[])(fuzz_input *) = {
+        negotiate,      read_tokens,       read_config,           read_workflow,
+        read_arguments, read_client_token, read_checkpoint_header};
     parsers[fuzz_choice(input, QD_COUNT(parsers))](input);
 }

@@ -1,4 +1,4 @@
-add_library(rig STATIC disk.c requests.c rig.c samples.c)
+add_library(rig STATIC disk.c http.c requests.c rig.c samples.c)
 target_include_directories(rig PUBLIC ..)
 target_link_libraries(rig PUBLIC quantd_daemon)
 

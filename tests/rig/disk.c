@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 bool (*rig_disk_fails)(void);
+bool rig_store_is_written;
 
 static sqlite3_vfs *real_vfs;
 /* The database and its log have a table of methods each, but the same functions to read and write. */
@@ -26,6 +27,7 @@ static int read_file(sqlite3_file *file, void *bytes, int size, sqlite3_int64 of
 
 /* A write that fails has written half. */
 static int write_file(sqlite3_file *file, const void *bytes, int size, sqlite3_int64 offset) {
+    rig_store_is_written = true;
     if (!fails())
         return real.xWrite(file, bytes, size, offset);
     real.xWrite(file, bytes, size / 2, offset);

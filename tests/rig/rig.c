@@ -30,7 +30,9 @@ static void split_in_turn(qd_executor *executor, size_t parts, void (*work)(void
 }
 
 static qd_executor executor = {split_in_turn, 1};
-static qd_service service = {.memory = &memory, .executor = &executor, .limits = &limits};
+static qd_regions regions = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static qd_service service = {
+    .regions = &regions, .memory = &memory, .executor = &executor, .limits = &limits};
 
 static path inside(const char *name) {
     path result;
@@ -59,6 +61,8 @@ static void start_once(void) {
     REQUIRE(directory && mkdtemp(directory), "%m");
     service.spool_directory = directory;
     limits.max_message_bytes = limits.max_file_bytes = BUDGET;
+    limits.max_connections = limits.max_jobs = limits.idle_timeout_seconds = limits.min_bytes_per_second =
+        3600;
     qd_memory_init(&memory, BUDGET);
     rig_watch_disk();
     open_registry();
@@ -79,6 +83,12 @@ void rig_reset(void) {
     qd_registry_close(service.registry);
     rig_write_file(inside("quantd.db").text, first_state);
     open_registry();
+    rig_store_is_written = false;
+}
+
+const qd_service *rig_service(void) {
+    start_once();
+    return &service;
 }
 
 static uint64_t digest_table(sqlite3 *database, const unsigned char *table, uint64_t digest) {

@@ -1,4 +1,4 @@
-/* The service without HTTP, on a store of its own that holds the samples' state. The fuzzers and the fault
+/* The service, on a store of its own that holds the samples' state. The fuzzers and the fault
  * sweeps call operations through it. There is one in a process, and it starts on first use. */
 #pragma once
 
@@ -44,6 +44,8 @@ typedef struct {
 /* Aborts if the call does not give all its memory back, or gives an error without a message. */
 rig_reply rig_call(const rig_request *request);
 
+const qd_service *rig_service(void);
+
 /* Puts the samples' state back, as a daemon that has just started would find it. */
 void rig_reset(void);
 
@@ -52,6 +54,18 @@ uint64_t rig_stored_state(void);
 
 /* If set, it is asked before each read, write, truncation and sync of the store's files. */
 extern bool (*rig_disk_fails)(void);
+
+/* Since the last reset. */
+extern bool rig_store_is_written;
+
+/* http.c */
+
+/* Sends these bytes on a new connection, takes all that comes back, and hangs up. The caller frees the reply,
+ * which a NUL follows. Aborts unless all memory comes back. */
+rig_bytes rig_http(rig_bytes sent);
+
+/* Each line of `headers` ends in CRLF. */
+rig_bytes rig_as_http(const rig_request *request, const char *headers, qd_arena *arena);
 
 /* disk.c */
 
