@@ -55,8 +55,17 @@ qd_cgroup_limits qd_read_cgroup_limits(const char *membership, const char *mount
     return limits;
 }
 
+static qd_cgroup_limits own;
+
+static void read_own(void) {
+    own = qd_read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
+}
+
+/* That opens a hundred files or so, and each default would do it again. */
 static qd_cgroup_limits own_limits(void) {
-    return qd_read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
+    static uv_once_t once = UV_ONCE_INIT;
+    uv_once(&once, read_own);
+    return own;
 }
 
 static double memory_share(double share, double most) {
