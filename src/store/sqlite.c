@@ -160,6 +160,12 @@ static qd_code take_reader(file_store *store, connection **reader, qd_error *err
     return *reader ? QD_OK : connect_to(store, SQLITE_OPEN_READONLY, reader, error);
 }
 
+/* This needs memory too, so it may leave the transaction open. The next one then tries again. */
+static void roll_back(connection *self) {
+    if (!sqlite3_get_autocommit(self->handle))
+        sqlite3_exec(self->handle, "ROLLBACK", NULL, NULL, NULL);
+}
+
 /* SQLite has one writer at a time, whatever it writes. */
 static qd_code begin(qd_store *base, const char *kind, const char *name, qd_transaction **transaction,
                      qd_error *error) {
@@ -170,6 +176,7 @@ static qd_code begin(qd_store *base, const char *kind, const char *name, qd_tran
         pthread_mutex_lock(&store->writer_lock);
     else
         QD_TRY(take_reader(store, &self, error));
+    roll_back(self);
     self->base.error = error;
     *transaction = &self->base;
     const qd_code code = qd_execute(*transaction, kind ? "BEGIN IMMEDIATE" : "BEGIN", "");
@@ -183,8 +190,7 @@ static qd_code end(qd_transaction *transaction, qd_code outcome) {
     if (outcome == QD_OK)
         outcome = qd_execute(transaction, "COMMIT", "");
     const bool sync_failed = sqlite3_extended_errcode(self->handle) == SQLITE_IOERR_FSYNC;
-    if (!sqlite3_get_autocommit(self->handle))
-        sqlite3_exec(self->handle, "ROLLBACK", NULL, NULL, NULL);
+    roll_back(self);
     /* The refused commit lies whole in the log, where recovery after a crash would find it. */
     if (sync_failed)
         sqlite3_wal_checkpoint_v2(self->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
