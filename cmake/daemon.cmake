@@ -19,7 +19,7 @@ add_library(quantd_proto STATIC ${proto_sources} ${proto_headers})
 target_include_directories(quantd_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(quantd_proto PUBLIC PkgConfig::PACKAGES)
 
-set(daemon_folders runtime formats store models calibration export service server cli)
+set(daemon_folders runtime formats store models calibration export checkpoint service server cli)
 list(TRANSFORM daemon_folders REPLACE ".+" "src/\\0/*.c")
 file(GLOB daemon_sources CONFIGURE_DEPENDS ${daemon_folders})
 list(FILTER daemon_sources EXCLUDE REGEX "/cli/main\\.c$")

@@ -46,6 +46,24 @@ static const qd_flag quantizing[] = {
     {"measure", NULL, "measure", "report each tensor's ratio of signal to noise"},
     {0}};
 
+static const qd_flag converting[] = {
+    {"rules", "FILE", NULL, "a Model document that decides each tensor"},
+    {"model", "MODEL", NULL, "the same, fetched from the daemon"},
+    {"storage", "TYPE", "scheme.storage", "such as i4, i8 or f8E4M3FN"},
+    {"block-size", "N", "scheme.block_size", "a scale for each group of N in a row (128 below 8 bits, else the row)"},
+    {"block-shape", "N,N", "scheme.block_shape", "a scale for each tile of this shape; 0 is a whole axis"},
+    {"axis", "N", "scheme.axis", "a scale for each index along this axis, or the axis of the groups"},
+    {"symmetric", NULL, "scheme.symmetric", "compute a range that is centered on zero"},
+    {"narrow-range", NULL, "scheme.narrow_range", "give up the lowest code"},
+    {"method", "NAME", "scheme.method", "minmax, or mse for less error (minmax)"},
+    {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round scales to this dtype (the tensor's)"},
+    {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (the rules', or onnx)"},
+    {"nan", "error|zero", "nan", "what a NaN is (error)"},
+    {"format", "NAME", NULL, "compressed-tensors (for a folder) or safetensors (for a file)"},
+    {"activations", "dynamic", NULL, "have the runtime quantize the inputs of 8-bit layers too"},
+    {"dry-run", NULL, NULL, "list what would become of each tensor, and write nothing"},
+    {0}};
+
 static const qd_flag lone_tensor[] = {
     {"dtype", "DTYPE", "dtype", "of a .bin input, or of packed codes or bf16 in a .npy"},
     {"shape", "N,N", "shape", "of a .bin input, or of packed codes in a .npy"},
@@ -81,6 +99,12 @@ const qd_command qd_commands[] = {
      .flags = {parameters, quantizing, lone_tensor, json, remote},
      .details = TENSOR_FILES,
      .example = "quantd fake-quantize weights.npy rounded.npy --storage i8 --axis 0 --measure"},
+    {"convert", "IN OUT", "Quantize the weights of a checkpoint", qd_run_convert, "Quantize",
+     .flags = {converting, json, remote},
+     .details = "IN is a safetensors file or a Hugging Face model folder. Only --model needs a daemon.\n"
+                "Without rules, it quantizes the matrices but for embeddings, the output head and routers;\n"
+                "without flags too, to symmetric i8 with a scale for each row.",
+     .example = "quantd convert SmolLM2 SmolLM2-int4 --storage i4 --block-size 64 --symmetric"},
     {"type", "TEXT", "Check a quantized type, and print it as MLIR does", qd_run_type, "CheckType",
      .flags = {FLAGS({"shape", "N,N", "shape", "also check it against a tensor of this shape"}), json},
      .details = "With - for TEXT, the type is read from standard input. It needs no daemon.",

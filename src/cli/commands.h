@@ -6,8 +6,8 @@
 /* Ends with a row that has no name. */
 extern const qd_command qd_commands[];
 
-/* tensors.c and type.c */
-qd_command_function qd_run_tensors, qd_run_type;
+/* tensors.c, convert.c and type.c */
+qd_command_function qd_run_tensors, qd_run_convert, qd_run_type;
 
 /* models_read.c */
 qd_command_function qd_run_list, qd_run_get, qd_run_resolve, qd_run_diff, qd_run_check, qd_run_export;

@@ -1,6 +1,7 @@
 #include "cli/input.h"
 
 #include "formats/message_limits.h"
+#include "formats/safetensors.h"
 
 #include <errno.h>
 #include <strings.h>
@@ -59,6 +60,11 @@ qd_code qd_document_format(qd_cli *cli, const char *path, const qd_media **media
                      path);
 }
 
+qd_code qd_document_format_by_name(qd_cli *cli, const char *path, const qd_media **media) {
+    *media = find_format(document_formats, strcmp(path, "-") == 0 ? "json" : extension_of(path));
+    return *media ? QD_OK : qd_misuse(cli, "%s must end in .json, .txtpb or .binpb", path);
+}
+
 qd_code qd_tensors_format(qd_cli *cli, const char *path, const qd_media **media) {
     *media = find_format(tensor_formats, extension_of(path));
     return *media ? QD_OK : qd_misuse(cli, "%s must end in .safetensors, .npy, .json or .bin", path);
@@ -66,6 +72,12 @@ qd_code qd_tensors_format(qd_cli *cli, const char *path, const qd_media **media)
 
 const char *qd_input_name(const char *path) {
     return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
+bool qd_same_file(const char *left, const char *right) {
+    struct stat first, second;
+    return stat(left, &first) == 0 && stat(right, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }
 
 static qd_code unreadable(qd_cli *cli, const char *path) {
@@ -135,20 +147,10 @@ qd_code qd_input_message(qd_cli *cli, const char *path, const qd_media *media,
 qd_code qd_input_tensors(qd_cli *cli, const char *path, qd_tensors *tensors) {
     FILE *stream;
     QD_TRY(open_stream(cli, path, &stream));
-    qd_buffer header = {.arena = cli->arena};
-    size_t size = qd_safetensors.prefix_size;
-    QD_TRY(read_up_to(cli, path, stream, size, &header));
-    if (header.size == size)
-        QD_TRY_IN(qd_safetensors.measure_header((uint8_t *)header.data, &size, cli->error), cli->error, "%s",
-                  path);
-    QD_TRY(read_up_to(cli, path, stream, size, &header));
-    if (header.size < size)
-        return qd_invalid(cli->error, "%s is no safetensors file, or is cut short within its header", path);
-    const Quantd__V1__Tensor no_hint = QUANTD__V1__TENSOR__INIT;
-    qd_file_layout layout = {0};
-    QD_TRY_IN(
-        qd_safetensors.read_header((uint8_t *)header.data, size, &no_hint, cli->arena, &layout, cli->error),
-        cli->error, "%s", path);
+    qd_file_layout layout;
+    size_t size;
+    QD_TRY_IN(qd_safetensors_load_header(stream, cli->arena, &layout, &size, cli->error), cli->error, "%s",
+              path);
     *tensors = layout.tensors;
     return QD_OK;
 }

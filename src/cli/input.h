@@ -9,6 +9,9 @@
 /* "standard input" for "-". */
 const char *qd_input_name(const char *path);
 
+/* Whether both exist and are one file, by whatever links. */
+bool qd_same_file(const char *left, const char *right);
+
 /* Opens a regular file. */
 qd_code qd_input_open(qd_cli *cli, const char *path, FILE **stream, int64_t *size);
 
@@ -23,6 +26,9 @@ qd_code qd_input_tensors(qd_cli *cli, const char *path, qd_tensors *tensors);
 
 /* A document's format: by --format, else by the extension of `path`, and JSON if that is NULL or "-". */
 qd_code qd_document_format(qd_cli *cli, const char *path, const qd_media **media);
+
+/* The same for a command whose --format means something else. */
+qd_code qd_document_format_by_name(qd_cli *cli, const char *path, const qd_media **media);
 
 /* The format of a file of tensors, by its extension. */
 qd_code qd_tensors_format(qd_cli *cli, const char *path, const qd_media **media);

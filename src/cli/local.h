@@ -4,6 +4,9 @@
 #include "cli/cli.h"
 #include "service/call.h"
 
+/* Starts a worker for each processor, with the kernels that QUANTD_ISA allows. They end with the arena. */
+qd_code qd_local_workers(qd_cli *cli, qd_executor **executor);
+
 /* Starts a call of the command's operation, which is closed with the arena.
  * A reply too large for memory waits in `spool_directory`. */
 qd_code qd_local_call(qd_cli *cli, const qd_envelope *envelope, const char *spool_directory, qd_call **call);

@@ -1,5 +1,5 @@
-/* A file that appears whole or not at all. It is written under a temporary name beside its own, which is
- * removed when the arena closes or a signal ends the program. One may be open at a time. */
+/* A file or folder that appears whole or not at all. It is written under a temporary name beside its own,
+ * which is removed when the arena closes or a signal ends the program. One may be open at a time. */
 #pragma once
 
 #include "cli/cli.h"
@@ -12,16 +12,24 @@ typedef enum {
 } qd_output_kind;
 
 typedef struct {
-    const char *path, *directory, *temporary;
+    const char *path, *directory;
+    char *temporary;
     qd_output_kind kind;
-    FILE *stream;
+    bool is_folder;
+    FILE *stream; /* of the file, or of the last one that was added to the folder */
 } qd_output;
 
 qd_code qd_output_open(qd_cli *cli, const char *path, qd_output_kind kind, qd_output **output);
 
+/* An existing folder is an error, unless it is empty. */
+qd_code qd_output_open_folder(qd_cli *cli, const char *path, qd_output **output);
+
+/* Makes a file or a subfolder in the folder. */
+qd_code qd_output_add(qd_cli *cli, qd_output *output, const char *name, bool is_folder);
+
 qd_code qd_output_write(qd_cli *cli, qd_output *output, const void *bytes, size_t size);
 
-/* Syncs the file and gives it its name. */
+/* Syncs it and gives it its name. */
 qd_code qd_output_commit(qd_cli *cli, qd_output *output);
 
 /* Writes a whole file to --output, or else to standard output, unless it is binary and that is a terminal. */

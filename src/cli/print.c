@@ -60,6 +60,17 @@ qd_code qd_print_json(qd_cli *cli, const void *message) {
     return QD_OK;
 }
 
+qd_label qd_size_text(size_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    double size = (double)bytes;
+    size_t unit = 0;
+    for (; size >= 1024 && unit + 1 < QD_COUNT(units); unit++)
+        size /= 1024;
+    qd_label label;
+    snprintf(label.text, sizeof label.text, "%.*f %s", unit > 0, size, units[unit]);
+    return label;
+}
+
 qd_buffer *qd_table_cell(qd_table *table) {
     table->count++;
     qd_buffer_add(&table->cells, "", 1);

@@ -22,6 +22,9 @@ static inline const char *qd_plural(size_t count) {
     return count == 1 ? "" : "s";
 }
 
+/* "12 B", "3.4 MiB". */
+qd_label qd_size_text(size_t bytes);
+
 /* Cells are added row by row. The last one is open, and more can be appended to `cells`. */
 typedef struct {
     qd_buffer cells; /* a NUL stands before each */

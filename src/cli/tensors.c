@@ -4,8 +4,6 @@
 #include "cli/local.h"
 #include "cli/summary.h"
 
-#include <sys/stat.h>
-
 enum {
     PART_SIZE = 4 << 20 /* enough to share among workers, and still in the cache when they get to it */
 };
@@ -88,9 +86,7 @@ static qd_code check_plan(qd_cli *cli, const char *source, const qd_transfer *jo
         return qd_misuse(cli, "say how to quantize: --storage, such as i8, or --scale, --type or --model");
     if (strcmp(source, "scheme") == 0 && is_operation(cli, "Quantize") && holds_one_tensor(job->output_media))
         return refuse_computed_scales(cli);
-    struct stat input, output;
-    if (stat(cli->operands[0], &input) == 0 && stat(cli->operands[1], &output) == 0 &&
-        input.st_dev == output.st_dev && input.st_ino == output.st_ino)
+    if (qd_same_file(cli->operands[0], cli->operands[1]))
         return qd_misuse(cli, "%s is the input; write to another file", cli->operands[1]);
     if (job->input_media->file != &qd_safetensors || !holds_one_tensor(job->output_media))
         return QD_OK;

@@ -11,6 +11,13 @@ qd_code qd_read_real_dtype(const char *name, const char *field, qd_dtype *dtype,
     return QD_OK;
 }
 
+qd_code qd_read_nan(const char *name, bool *nan_is_zero, qd_error *error) {
+    *nan_is_zero = strcmp(name, "zero") == 0;
+    if (*name && !*nan_is_zero && strcmp(name, "error") != 0)
+        return qd_invalid(error, "nan is \"%.64s\"; it must be error or zero", name);
+    return QD_OK;
+}
+
 qd_code qd_read_profile(const char *name, qd_profile *profile, qd_error *error) {
     return *name ? qd_profile_parse(name, profile, error) : QD_OK;
 }

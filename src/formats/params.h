@@ -12,6 +12,9 @@ qd_code qd_read_real_dtype(const char *name, const char *field, qd_dtype *dtype,
 /* An empty name leaves `*profile` as it is. */
 qd_code qd_read_profile(const char *name, qd_profile *profile, qd_error *error);
 
+/* "zero", or else "error", which is the default. */
+qd_code qd_read_nan(const char *name, bool *nan_is_zero, qd_error *error);
+
 /* `codes` is the dtype whose storage type applies when the message names none. Values are not checked. */
 qd_code qd_read_params(const Quantd__V1__Params *message, qd_dtype codes, qd_params *params, qd_error *error);
 

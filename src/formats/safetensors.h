@@ -4,6 +4,8 @@
 
 #include "formats/tensor_file.h"
 
+#include <stdio.h>
+
 #define QD_METADATA "__metadata__"
 #define QD_PARAMS_KEY "quantd.v1"
 #define QD_SCALE_SUFFIX "_scale"
@@ -17,3 +19,24 @@ enum {
 const char *qd_safetensors_dtype(qd_dtype dtype);
 
 qd_code qd_safetensors_write(const qd_tensors *tensors, qd_arena *arena, qd_body *body, qd_error *error);
+
+/* Reads the header that a stream starts with, which takes `*size` bytes. */
+qd_code qd_safetensors_load_header(FILE *stream, qd_arena *arena, qd_file_layout *layout, size_t *size,
+                                   qd_error *error);
+
+/* Where a tensor's parts start in a file. */
+typedef struct {
+    size_t elements, scales, zero_points;
+} qd_places;
+
+/* A file whose data the caller writes. */
+typedef struct {
+    qd_piece header;
+    qd_places *places; /* for each tensor */
+    size_t size;
+} qd_file_frame;
+
+/* Lays a file out as qd_safetensors_write does, from tensors that have no data yet. The header is padded to
+ * at least `least_header` bytes, so that a later one can take its place. */
+qd_code qd_safetensors_frame(const qd_tensors *tensors, size_t least_header, qd_arena *arena,
+                             qd_file_frame *frame, qd_error *error);

@@ -249,5 +249,27 @@ static qd_code read_header(const uint8_t *bytes, size_t size, const Quantd__V1__
     return list_sections(&file, layout);
 }
 
+static qd_code read_part(FILE *stream, uint8_t *bytes, size_t size, qd_error *error) {
+    if (fread(bytes, 1, size, stream) == size)
+        return QD_OK;
+    return ferror(stream)
+               ? qd_invalid(error, "cannot read it: %m")
+               : qd_invalid(error, "this is no safetensors file, or is cut short within its header");
+}
+
+qd_code qd_safetensors_load_header(FILE *stream, qd_arena *arena, qd_file_layout *layout, size_t *size,
+                                   qd_error *error) {
+    uint8_t prefix[QD_SAFETENSORS_PREFIX];
+    QD_TRY(read_part(stream, prefix, sizeof prefix, error));
+    QD_TRY(measure_header(prefix, size, error));
+    uint8_t *bytes = qd_alloc(arena, *size);
+    if (!bytes)
+        return qd_no_room(arena, error);
+    QD_TRY(read_part(stream, bytes + sizeof prefix, *size - sizeof prefix, error));
+    const Quantd__V1__Tensor no_hint = QUANTD__V1__TENSOR__INIT;
+    *layout = (qd_file_layout){0};
+    return read_header(bytes, *size, &no_hint, arena, layout, error);
+}
+
 const qd_tensor_format qd_safetensors = {QD_SAFETENSORS_PREFIX, measure_header, read_header,
                                          qd_safetensors_write, .holds_one_tensor = false};

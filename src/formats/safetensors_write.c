@@ -8,6 +8,7 @@
 typedef struct {
     qd_tensor tensor;
     const char *owner; /* of scales or zero points: the name of their tensor */
+    qd_array array;    /* and where they are, in any dtype */
     size_t begin;
 } entry;
 
@@ -22,7 +23,8 @@ typedef struct {
 static qd_code add_entry(header *file, const qd_tensor *tensor, const char *owner) {
     const size_t other = qd_names_add(&file->names, tensor->name, strlen(tensor->name), file->count);
     if (other == QD_NO_INDEX && strcmp(tensor->name, QD_METADATA) != 0) {
-        file->items[file->count++] = (entry){.tensor = *tensor, .owner = owner};
+        file->items[file->count] = (entry){.tensor = *tensor, .owner = owner};
+        file->items[file->count++].tensor.data.size = qd_tensor_bytes(tensor);
         return QD_OK;
     }
     if (!owner && other != QD_NO_INDEX)
@@ -49,15 +51,24 @@ static qd_code add_array(header *file, const qd_tensor *owner, const char *suffi
         .dtype = dtype,
         .shape = scale_shape(owner->params),
     };
-    const bool is_ready = array.data && array.dtype == dtype;
-    tensor.data.size = qd_tensor_bytes(&tensor);
-    tensor.data.data = is_ready ? (void *)array.data : qd_calloc(file->arena, tensor.data.size, 1);
-    if (!tensor.name || !tensor.data.data)
+    if (!tensor.name)
         return qd_no_room(file->arena, file->error);
-    if (array.data && !is_ready)
-        QD_TRY(
-            qd_convert(array.dtype, array.data, dtype, tensor.data.data, owner->params->count, file->error));
-    return add_entry(file, &tensor, owner->name);
+    QD_TRY(add_entry(file, &tensor, owner->name));
+    file->items[file->count - 1].array = array;
+    return QD_OK;
+}
+
+static qd_code fill_array(const header *file, entry *item) {
+    qd_tensor *tensor = &item->tensor;
+    const qd_array array = item->array;
+    const bool is_ready = array.data && array.dtype == tensor->dtype;
+    tensor->data.data = is_ready ? (void *)array.data : qd_calloc(file->arena, tensor->data.size, 1);
+    if (!tensor->data.data)
+        return qd_no_room(file->arena, file->error);
+    if (!array.data || is_ready)
+        return QD_OK;
+    return qd_convert(array.dtype, array.data, tensor->dtype, tensor->data.data,
+                      qd_shape_count(&tensor->shape), file->error);
 }
 
 static qd_code list_entries(const qd_tensors *tensors, header *file) {
@@ -78,8 +89,9 @@ static qd_code list_entries(const qd_tensors *tensors, header *file) {
 }
 
 /* Wider elements go first, so that all are aligned for readers that map the file. Among equals, parameters go
- * before codes, so that the file can be dequantized as it arrives. `order` gets the entries' data. */
-static void place_entries(const header *file, qd_piece *order) {
+ * before codes, so that the file can be dequantized as it arrives. `order`, unless NULL, gets the entries'
+ * data. */
+static size_t place_entries(const header *file, qd_piece *order) {
     size_t offset = 0;
     for (size_t width = 8; width > 0; width /= 2)
         for (int arrays = 1; arrays >= 0; arrays--)
@@ -88,8 +100,10 @@ static void place_entries(const header *file, qd_piece *order) {
                     continue;
                 item->begin = offset;
                 offset += item->tensor.data.size;
-                *order++ = item->tensor.data;
+                if (order)
+                    *order++ = item->tensor.data;
             }
+    return offset;
 }
 
 static qd_code params_text(const qd_tensors *tensors, qd_buffer *text, qd_error *error) {
@@ -147,14 +161,15 @@ static void write_entry(const entry *item, qd_buffer *text) {
                      item->begin + item->tensor.data.size);
 }
 
-static qd_code write_header(const qd_tensors *tensors, const header *file, qd_buffer *text) {
+static qd_code write_header(const qd_tensors *tensors, const header *file, size_t least, qd_buffer *text) {
     uint64_t length = 0;
     qd_buffer_add(text, &length, sizeof length);
     qd_buffer_text(text, "{");
     QD_TRY(write_metadata(tensors, text, file->error));
     for (size_t index = 0; index < file->count; index++)
         write_entry(&file->items[index], text);
-    qd_buffer_printf(text, "%-*s", (int)(8 - text->size % 8), "}");
+    const size_t padded = (QD_MAX(text->size + 1, least) + 7) / 8 * 8;
+    qd_buffer_printf(text, "%-*s", (int)(padded - text->size), "}");
     QD_TRY(qd_buffer_finish(text, file->error));
     length = text->size - sizeof length;
     if (length > QD_MAX_FILE_HEADER)
@@ -169,14 +184,40 @@ static qd_code write_header(const qd_tensors *tensors, const header *file, qd_bu
 qd_code qd_safetensors_write(const qd_tensors *tensors, qd_arena *arena, qd_body *body, qd_error *error) {
     header file = {.arena = arena, .error = error};
     QD_TRY(list_entries(tensors, &file));
+    for (entry *item = file.items; item < file.items + file.count; item++)
+        if (item->owner)
+            QD_TRY(fill_array(&file, item));
     qd_piece *order = QD_NEW(arena, qd_piece, file.count);
     if (!order)
         return qd_no_room(arena, error);
     place_entries(&file, order);
     qd_buffer text = {.arena = arena};
-    QD_TRY(write_header(tensors, &file, &text));
+    QD_TRY(write_header(tensors, &file, 0, &text));
     qd_body_add(body, (qd_piece){.data = text.data, .size = text.size});
     for (size_t index = 0; index < file.count; index++)
         qd_body_add(body, order[index]);
+    return QD_OK;
+}
+
+qd_code qd_safetensors_frame(const qd_tensors *tensors, size_t least_header, qd_arena *arena,
+                             qd_file_frame *frame, qd_error *error) {
+    header file = {.arena = arena, .error = error};
+    QD_TRY(list_entries(tensors, &file));
+    const size_t data_size = place_entries(&file, NULL);
+    qd_buffer text = {.arena = arena};
+    QD_TRY(write_header(tensors, &file, least_header, &text));
+    *frame = (qd_file_frame){.header = {.data = text.data, .size = text.size},
+                             .places = QD_NEW(arena, qd_places, tensors->count),
+                             .size = text.size + data_size};
+    if (!frame->places)
+        return qd_no_room(arena, error);
+    const entry *item = file.items;
+    for (size_t index = 0; index < tensors->count; index++) {
+        frame->places[index].elements = text.size + item++->begin;
+        if (tensors->items[index].params) {
+            frame->places[index].scales = text.size + item++->begin;
+            frame->places[index].zero_points = text.size + item++->begin;
+        }
+    }
     return QD_OK;
 }

@@ -35,9 +35,8 @@ static qd_code begin(qd_flow *flow, const qd_sources *sources, const qd_job *opt
 
 static qd_code begin_from_reals(qd_flow *flow, qd_direction direction) {
     const Quantd__V1__QuantizeRequest *request = flow->request;
-    const bool nan_is_zero = strcmp(request->nan, "zero") == 0;
-    if (*request->nan && !nan_is_zero && strcmp(request->nan, "error") != 0)
-        return qd_invalid(&flow->context->error, "nan is \"%.64s\"; it must be error or zero", request->nan);
+    bool nan_is_zero;
+    QD_TRY(qd_read_nan(request->nan, &nan_is_zero, &flow->context->error));
     const qd_sources sources = {direction,      request->params,  request->type,         request->scheme,
                                 request->model, request->profile, request->allow_missing};
     return begin(

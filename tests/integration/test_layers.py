@@ -6,7 +6,19 @@ import pytest
 from harness import ROOT
 
 LIBRARY = ["base", "kernels", "quant"]
-LAYERS = [*LIBRARY, "runtime", "formats", "store", "models", "calibration", "export", "service", "server", "cli"]
+LAYERS = [
+    *LIBRARY,
+    "runtime",
+    "formats",
+    "store",
+    "models",
+    "calibration",
+    "export",
+    "checkpoint",
+    "service",
+    "server",
+    "cli",
+]
 
 
 def includes(folder):

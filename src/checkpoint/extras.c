@@ -1,0 +1,92 @@
+#include "checkpoint/extras.h"
+
+#include <errno.h>
+#include <fts.h>
+#include <sys/stat.h>
+
+static bool is_other_format(const char *name) {
+    static const char *const endings[] = {".bin",     ".pt",      ".pth",  ".ckpt", ".h5",       ".keras",
+                                          ".msgpack", ".ot",      ".onnx", ".ort",  ".gguf",     ".onnx_data",
+                                          ".tflite",  ".mlmodel", ".nemo", ".pb",   ".onnx.data"};
+    for (size_t index = 0; index < QD_COUNT(endings); index++)
+        if (qd_ends_with(name, endings[index]))
+            return true;
+    return qd_ends_with(name, ".index.json") && !qd_ends_with(name, ".safetensors.index.json");
+}
+
+static bool holds_other_format(const char *folder) {
+    static const char *const names[] = {"onnx", "openvino", "coreml", "original"};
+    for (size_t index = 0; index < QD_COUNT(names); index++)
+        if (strcmp(folder, names[index]) == 0)
+            return true;
+    return false;
+}
+
+/* Safetensors in a subfolder belong to another module, such as the 2_Dense of a sentence encoder. */
+static const char *reason_to_leave(const FTSENT *entry, const struct stat *target) {
+    const char *name = entry->fts_name;
+    if (entry->fts_info == FTS_D && *name == '.')
+        return "a hidden folder";
+    if (entry->fts_info == FTS_D ? holds_other_format(name) : is_other_format(name))
+        return "another format of the weights";
+    if (entry->fts_info == FTS_D)
+        return NULL;
+    if (!S_ISREG(target->st_mode))
+        return S_ISDIR(target->st_mode) ? "a link to a folder" : "not a regular file";
+    const bool is_weights =
+        qd_ends_with(name, ".safetensors") || qd_ends_with(name, ".safetensors.index.json");
+    return is_weights && entry->fts_level == 1 ? "another copy of the weights" : NULL;
+}
+
+static bool is_rewritten(const qd_checkpoint *checkpoint, const char *name) {
+    for (size_t index = 0; index < checkpoint->shard_count; index++)
+        if (strcmp(name, checkpoint->shards[index].name) == 0)
+            return true;
+    return strcmp(name, QD_CONFIG_NAME) == 0 ||
+           (checkpoint->index_name && strcmp(name, checkpoint->index_name) == 0);
+}
+
+static qd_code visit(const qd_checkpoint *checkpoint, FTS *walk, FTSENT *entry, qd_buffer *extras,
+                     qd_error *error) {
+    errno = entry->fts_errno;
+    if (errno)
+        return qd_file_unreadable(entry->fts_path, error);
+    if (entry->fts_level == 0 || entry->fts_info == FTS_DP)
+        return QD_OK;
+    const char *name = entry->fts_path + strlen(checkpoint->path);
+    name += strspn(name, "/");
+    if (is_rewritten(checkpoint, name))
+        return QD_OK;
+    struct stat target = {0};
+    if (!is_other_format(name) && stat(entry->fts_path, &target) != 0)
+        return qd_file_unreadable(entry->fts_path, error);
+    const qd_extra extra = {qd_strdup(extras->arena, name), entry->fts_info == FTS_D, (size_t)target.st_size,
+                            reason_to_leave(entry, &target)};
+    if (extra.reason)
+        fts_set(walk, entry, FTS_SKIP);
+    qd_buffer_add(extras, &extra, sizeof extra);
+    return extra.name ? QD_OK : qd_no_room(extras->arena, error);
+}
+
+static int by_name(const FTSENT **left, const FTSENT **right) {
+    return strcmp((*left)->fts_name, (*right)->fts_name);
+}
+
+qd_code qd_list_extras(qd_checkpoint *checkpoint, qd_arena *arena, qd_error *error) {
+    char *const roots[] = {(char *)checkpoint->path, NULL};
+    FTS *walk = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, by_name);
+    if (!walk)
+        return qd_file_unreadable(checkpoint->path, error);
+    qd_buffer extras = {.arena = arena};
+    qd_code code = QD_OK;
+    for (FTSENT *entry; code == QD_OK && (entry = fts_read(walk));)
+        code = visit(checkpoint, walk, entry, &extras, error);
+    if (code == QD_OK && errno)
+        code = qd_file_unreadable(checkpoint->path, error);
+    fts_close(walk);
+    QD_TRY(code);
+    QD_TRY(qd_buffer_finish(&extras, error));
+    checkpoint->extras = (qd_extra *)extras.data;
+    checkpoint->extra_count = extras.size / sizeof(qd_extra);
+    return QD_OK;
+}
