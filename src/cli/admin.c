@@ -5,6 +5,7 @@
 #include "formats/fields.h"
 #include "server/server.h"
 #include "store/backup.h"
+#include "store/transfer.h"
 
 static qd_code load_settings(qd_cli *cli, size_t count, char *const *arguments, qd_config *config) {
     const qd_code code = qd_config_load(config, (int)count, arguments, cli->arena, cli->error);
@@ -59,7 +60,8 @@ qd_code qd_run_info(qd_cli *cli) {
     return qd_table_print(cli, &table);
 }
 
-qd_code qd_run_backup(qd_cli *cli) {
+/* For a command whose flags are some of the daemon's settings. */
+static qd_code load_given_settings(qd_cli *cli, qd_config *config) {
     char **settings = QD_NEW(cli->arena, char *, cli->given_count);
     if (!settings)
         return qd_cli_no_room(cli);
@@ -69,9 +71,28 @@ qd_code qd_run_backup(qd_cli *cli) {
         if (!settings[index])
             return qd_cli_no_room(cli);
     }
+    return load_settings(cli, cli->given_count, settings, config);
+}
+
+qd_code qd_run_migrate(qd_cli *cli) {
+    qd_config config;
+    QD_TRY(load_given_settings(cli, &config));
+    if (!config.database)
+        return qd_misuse(cli, "there is no database to move to; give --database or QUANTD_DATABASE");
+    int64_t rows;
+    QD_TRY(qd_store_transfer(config.data_dir, config.database, cli->arena, &rows, cli->error));
+    return qd_say(cli, "Copied the store in %s to the database: %zu row%s.", config.data_dir, (size_t)rows,
+                  qd_plural((size_t)rows));
+}
+
+qd_code qd_run_backup(qd_cli *cli) {
     qd_config config;
     qd_output *output;
-    QD_TRY(load_settings(cli, cli->given_count, settings, &config));
+    QD_TRY(load_given_settings(cli, &config));
+    if (config.database)
+        return qd_fail(cli->error, QD_FAILED_PRECONDITION,
+                       "the store is in PostgreSQL; back it up with `pg_dump --format=custom`, which also "
+                       "works while daemons run");
     QD_TRY(qd_output_open(cli, cli->operands[0], QD_NEW_PRIVATE, &output));
     QD_TRY(qd_store_backup(config.data_dir, output->temporary, cli->arena, cli->error));
     QD_TRY(qd_output_commit(cli, output));

@@ -215,6 +215,12 @@ const qd_command qd_commands[] = {
                      {"config", "FILE", NULL, "the daemon's settings, which name it"})},
      .details = "OUT must not exist. To restore it, copy it to quantd.db in a new, empty data directory.",
      .example = "quantd backup monday.db --data-dir /var/lib/quantd"},
+    {"migrate", "", "Copy the store into PostgreSQL, whole", qd_run_migrate,
+     .flags = {FLAGS({"data-dir", "DIR", NULL, "the daemon's data directory (as for serve)"},
+                     {"database", "URL", NULL, "an empty database (as for serve)"},
+                     {"config", "FILE", NULL, "the daemon's settings, which name both"})},
+     .details = "Stop the daemon first. Either everything is copied or nothing, and quantd.db stays where it is.",
+     .example = "quantd migrate --data-dir /var/lib/quantd --database postgresql://quantd@db/quantd"},
     {"version", "", "Print this program's version", qd_run_version,
      .example = "quantd --version"},
     {0}};

@@ -20,4 +20,4 @@ qd_command_function qd_run_list_calibrations, qd_run_show, qd_run_solve, qd_run_
 
 /* admin.c */
 qd_command_function qd_run_serve, qd_run_config_check, qd_run_health, qd_run_info, qd_run_backup,
-    qd_run_version;
+    qd_run_migrate, qd_run_version;

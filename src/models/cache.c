@@ -1,5 +1,6 @@
 #include "models/cache.h"
 
+#include "base/buffer.h"
 #include "models/compiled.h"
 
 #include <search.h>
@@ -20,14 +21,18 @@ void qd_cache_init(qd_cache *cache, size_t limit) {
     TAILQ_INIT(&cache->by_use);
 }
 
+static void drop(qd_cache *cache, cached *item) {
+    TAILQ_REMOVE(&cache->by_use, item, link);
+    tdelete(item, &cache->by_id, compare_ids);
+    cache->usage.bytes -= qd_model_bytes(item->model);
+    qd_model_release(item->model);
+    free(item);
+}
+
 static void shrink(qd_cache *cache, size_t bytes) {
     for (cached *oldest = TAILQ_FIRST(&cache->by_use), *next; cache->usage.bytes > bytes; oldest = next) {
         next = TAILQ_NEXT(oldest, link);
-        TAILQ_REMOVE(&cache->by_use, oldest, link);
-        tdelete(oldest, &cache->by_id, compare_ids);
-        cache->usage.bytes -= qd_model_bytes(oldest->model);
-        qd_model_release(oldest->model);
-        free(oldest);
+        drop(cache, oldest);
     }
 }
 
@@ -57,13 +62,20 @@ qd_model *qd_cache_get(qd_cache *cache, const char *id) {
     return model;
 }
 
-void qd_cache_put(qd_cache *cache, qd_model *model) {
+bool qd_cache_has(qd_cache *cache, const char *id) {
+    pthread_mutex_lock(&cache->lock);
+    const bool found = tfind(&(cached){.id = id}, &cache->by_id, compare_ids);
+    pthread_mutex_unlock(&cache->lock);
+    return found;
+}
+
+void qd_cache_put(qd_cache *cache, qd_model *model, uint64_t age) {
     cached *item = qd_model_bytes(model) <= cache->limit ? malloc(sizeof *item) : NULL;
     if (!item)
         return;
     *item = (cached){.id = model->id, .model = model};
     pthread_mutex_lock(&cache->lock);
-    cached *const *filed = tsearch(item, &cache->by_id, compare_ids);
+    cached *const *filed = age == cache->age ? tsearch(item, &cache->by_id, compare_ids) : NULL;
     if (filed && *filed == item) {
         qd_model_retain(model);
         TAILQ_INSERT_TAIL(&cache->by_use, item, link);
@@ -73,4 +85,32 @@ void qd_cache_put(qd_cache *cache, qd_model *model) {
         free(item);
     }
     pthread_mutex_unlock(&cache->lock);
+}
+
+void qd_cache_forget(qd_cache *cache, const char *name) {
+    const size_t length = strlen(name);
+    pthread_mutex_lock(&cache->lock);
+    cache->age++;
+    for (cached *item = TAILQ_FIRST(&cache->by_use), *next; item; item = next) {
+        next = TAILQ_NEXT(item, link);
+        if (strncmp(item->id, name, length) == 0 && item->id[length] == '@')
+            drop(cache, item);
+    }
+    pthread_mutex_unlock(&cache->lock);
+}
+
+qd_code qd_cache_list(qd_cache *cache, qd_arena *arena, qd_model ***models, size_t *count, qd_error *error) {
+    qd_buffer list = {.arena = arena};
+    pthread_mutex_lock(&cache->lock);
+    cache->age++;
+    for (cached *item = TAILQ_FIRST(&cache->by_use); item; item = TAILQ_NEXT(item, link)) {
+        qd_model_retain(item->model);
+        list.failed |= !qd_arena_defer(arena, qd_model_release, item->model);
+        qd_buffer_add(&list, &item->model, sizeof(qd_model *));
+    }
+    pthread_mutex_unlock(&cache->lock);
+    QD_TRY(qd_buffer_finish(&list, error));
+    *models = (qd_model **)list.data;
+    *count = list.size / sizeof(qd_model *);
+    return QD_OK;
 }

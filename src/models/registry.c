@@ -5,6 +5,7 @@
 #include "models/compiled.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unictype.h>
 #include <unistr.h>
@@ -14,22 +15,56 @@ struct qd_registry {
     qd_cache cache;
 };
 
-qd_code qd_registry_open(const char *data_dir, size_t cache_bytes, qd_registry **registry, qd_error *error) {
-    qd_store *store;
-    QD_TRY(qd_store_open(data_dir, &store, error));
-    *registry = malloc(sizeof **registry);
-    if (!*registry) {
-        qd_store_close(store);
+static bool same_bytes(const qd_model *model, const void *bytes, size_t size) {
+    return model->document.size == size && memcmp(model->document.data, bytes, size) == 0;
+}
+
+/* Comparing the bytes also finds a number that was given again, by a database that was restored. */
+static qd_code check_cached(qd_cache *cache, qd_store *store, const qd_model *model, qd_error *error) {
+    char name[QD_MAX_MODEL_NAME + 1];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(model->id, "@"), model->id);
+    qd_arena arena = {0};
+    qd_bytes stored;
+    const qd_code code = qd_store_read(store, name, model->version, &arena, &stored, error);
+    if (code == QD_NOT_FOUND || (code == QD_OK && !same_bytes(model, stored.data, stored.size)))
+        qd_cache_forget(cache, name);
+    qd_arena_close(&arena);
+    return code == QD_NOT_FOUND ? QD_OK : code;
+}
+
+static qd_code check_cache(void *cache, qd_store *store, qd_error *error) {
+    qd_arena arena = {0};
+    qd_model **models;
+    size_t count;
+    qd_code code = qd_cache_list(cache, &arena, &models, &count, error);
+    while (code == QD_OK && count > 0)
+        code = check_cached(cache, store, models[--count], error);
+    qd_arena_close(&arena);
+    return code;
+}
+
+static void forget(void *cache, const char *name) {
+    qd_cache_forget(cache, name);
+}
+
+qd_code qd_registry_open(qd_store_settings settings, size_t cache_bytes, qd_registry **result,
+                         qd_error *error) {
+    qd_registry *registry = malloc(sizeof *registry);
+    if (!registry)
         return qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory for the registry");
-    }
-    (*registry)->store = store;
-    qd_cache_init(&(*registry)->cache, cache_bytes);
-    return QD_OK;
+    qd_cache_init(&registry->cache, cache_bytes);
+    settings.observer = (qd_store_observer){forget, check_cache, &registry->cache};
+    const qd_code code = qd_store_open(&settings, &registry->store, error);
+    if (code == QD_OK)
+        *result = registry;
+    else
+        free(registry);
+    return code;
 }
 
 void qd_registry_close(qd_registry *registry) {
-    qd_cache_close(&registry->cache);
     qd_store_close(registry->store);
+    qd_cache_close(&registry->cache);
     free(registry);
 }
 
@@ -90,6 +125,7 @@ static qd_code load(qd_registry *registry, const char *name, int64_t version, qd
                     qd_arena *arena, qd_model **model, qd_error *error) {
     qd_bytes bytes;
     ProtobufCMessage *document;
+    const uint64_t age = registry->cache.age;
     QD_TRY(qd_store_read(registry->store, name, version, scratch, &bytes, error));
     qd_code code =
         qd_binary_read(&quantd__v1__model__descriptor, bytes.data, bytes.size, scratch, &document, error);
@@ -101,19 +137,41 @@ static qd_code load(qd_registry *registry, const char *name, int64_t version, qd
     }
     QD_TRY(code);
     qd_model_identify(*model, name, version);
-    qd_cache_put(&registry->cache, *model);
+    qd_cache_put(&registry->cache, *model, age);
     return QD_OK;
 }
 
-/* The store is asked every time which version is meant, so the cache needs no word of deletes or labels. */
+/* The model stays valid until the arena closes. It is NULL if it is not cached. */
+static qd_code get_cached(qd_registry *registry, const char *name, int64_t version, qd_arena *arena,
+                          qd_model **model, qd_error *error) {
+    const char *id = qd_sprintf(arena, "%s@%" PRId64, name, version);
+    *model = id ? qd_cache_get(&registry->cache, id) : NULL;
+    if (!id || (*model && !qd_arena_defer(arena, qd_model_release, *model)))
+        return qd_no_room(arena, error);
+    return QD_OK;
+}
+
+/* Only the store knows which version is the latest or has a label. */
+static bool cache_may_answer(const qd_registry *registry, const qd_reference *reference) {
+    return reference->kind == QD_NUMBERED && qd_store_state_of(registry->store) != QD_STORE_CATCHING_UP;
+}
+
+bool qd_registry_has_at_hand(qd_registry *registry, const char *reference) {
+    return qd_store_state_of(registry->store) != QD_STORE_CATCHING_UP &&
+           qd_cache_has(&registry->cache, reference);
+}
+
 static qd_code get(qd_registry *registry, const qd_reference *reference, qd_arena *arena,
                    const qd_model **result, qd_error *error) {
-    int64_t version;
-    QD_TRY(qd_store_find(registry->store, reference, &version, error));
-    const char *id = qd_sprintf(arena, "%s@%" PRId64, reference->name, version);
-    qd_model *model = id ? qd_cache_get(&registry->cache, id) : NULL;
-    if (!id || (model && !qd_arena_defer(arena, qd_model_release, model)))
-        return qd_no_room(arena, error);
+    qd_model *model = NULL;
+    int64_t version = reference->number;
+    const bool starts_with_cache = cache_may_answer(registry, reference);
+    if (starts_with_cache)
+        QD_TRY(get_cached(registry, reference->name, version, arena, &model, error));
+    if (!model)
+        QD_TRY(qd_store_find(registry->store, reference, &version, error));
+    if (!starts_with_cache)
+        QD_TRY(get_cached(registry, reference->name, version, arena, &model, error));
     if (!model) {
         qd_arena scratch = qd_scratch_of(arena);
         const qd_code code = load(registry, reference->name, version, &scratch, arena, &model, error);
@@ -131,11 +189,6 @@ qd_code qd_registry_get(qd_registry *registry, const char *reference, qd_arena *
     return get(registry, &parsed, arena, model, error);
 }
 
-static bool same_document(const qd_model *left, const qd_model *right) {
-    return left->document.size == right->document.size &&
-           memcmp(left->document.data, right->document.data, left->document.size) == 0;
-}
-
 static qd_code try_write(qd_registry *registry, const qd_write *write, qd_arena *arena,
                          const qd_model **model, qd_error *error) {
     const qd_model *latest = NULL;
@@ -147,15 +200,16 @@ static qd_code try_write(qd_registry *registry, const qd_write *write, qd_arena 
 
     qd_model *next;
     QD_TRY(write->edit(latest, write->argument, arena, &next, error));
-    if (latest && same_document(latest, next)) {
+    if (latest && same_bytes(latest, next->document.data, next->document.size)) {
         *model = latest;
         return QD_OK;
     }
     int64_t version;
+    const uint64_t age = registry->cache.age;
     QD_TRY(qd_store_append(registry->store, write->name, &basis, next->document, write->author, &version,
                            error));
     qd_model_identify(next, write->name, version);
-    qd_cache_put(&registry->cache, next);
+    qd_cache_put(&registry->cache, next, age);
     *model = next;
     return QD_OK;
 }

@@ -6,8 +6,9 @@
 
 typedef struct qd_registry qd_registry;
 
-/* Creates the directory if need be, and locks it until the registry is closed. */
-qd_code qd_registry_open(const char *data_dir, size_t cache_bytes, qd_registry **registry, qd_error *error);
+/* The registry is the store's observer. */
+qd_code qd_registry_open(qd_store_settings settings, size_t cache_bytes, qd_registry **registry,
+                         qd_error *error);
 void qd_registry_close(qd_registry *registry);
 
 /* For what needs no compiled model: lists, labels and deletes. */
@@ -21,6 +22,9 @@ qd_code qd_check_label(const char *label, qd_error *error);
 /* `reference` is NAME, NAME@3 or NAME@label. The model stays valid until the arena closes. */
 qd_code qd_registry_get(qd_registry *registry, const char *reference, qd_arena *arena, const qd_model **model,
                         qd_error *error);
+
+/* Whether qd_registry_get would now do without the store. */
+bool qd_registry_has_at_hand(qd_registry *registry, const char *reference);
 
 /* Compiles the version that is to follow `latest`, which is NULL only if the write `creates`. */
 typedef qd_code qd_edit(const qd_model *latest, const void *argument, qd_arena *arena, qd_model **next,

@@ -139,7 +139,7 @@ qd_code qd_workers_start(qd_workers *workers, int count, qd_error *error) {
     return qd_fail(error, QD_UNAVAILABLE, "cannot start %d workers: %s", count, uv_strerror(status));
 }
 
-void qd_workers_stop(qd_workers *workers) {
+void qd_workers_finish(qd_workers *workers) {
     uv_mutex_lock(&workers->lock);
     workers->is_stopping = true;
     uv_mutex_unlock(&workers->lock);
@@ -147,6 +147,11 @@ void qd_workers_stop(qd_workers *workers) {
     uv_cond_broadcast(&workers->small_work);
     for (int thread = 0; thread < workers->started; thread++)
         uv_thread_join(&workers->threads[thread]);
+    workers->started = 0;
+}
+
+void qd_workers_stop(qd_workers *workers) {
+    qd_workers_finish(workers);
     free(workers->threads);
     uv_cond_destroy(&workers->part_done);
     uv_cond_destroy(&workers->small_work);

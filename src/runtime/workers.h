@@ -32,7 +32,10 @@ typedef struct {
 
 qd_code qd_workers_start(qd_workers *workers, int count, qd_error *error);
 
-/* Runs what is queued, then ends the threads. */
+/* Runs what is queued, then ends the threads. Work can still be split, and is then done by its caller. */
+void qd_workers_finish(qd_workers *workers);
+
+/* Finishes, and frees the pool. */
 void qd_workers_stop(qd_workers *workers);
 
 void qd_workers_submit(qd_workers *workers, qd_task *task, bool is_small);

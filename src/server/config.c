@@ -2,6 +2,7 @@
 
 #include "runtime/machine.h"
 #include "server/log.h"
+#include "store/store.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -40,6 +41,10 @@ static const setting settings[] = {
      "HOST:PORT or unix:PATH; may be repeated"},
     {"data-dir", "DIR", NULL, TEXT, AT(data_dir), 0, 0,
      "where models are stored (~/.local/share/quantd)"},
+    {"database", "URL", NULL, TEXT, AT(database), 0, 0,
+     "store in PostgreSQL instead, as postgresql://USER@HOST/NAME"},
+    {"database-connections", "N", "8", NUMBER, AT(database_connections), 2, 256,
+     "the most connections to PostgreSQL, beside one that listens"},
     {"tokens-file", "FILE", NULL, TEXT, AT(tokens_file), 0, 0,
      "bearer tokens, as lines of `read|write TOKEN [NAME]`"},
     {"create-tokens", "", NULL, SWITCH, AT(create_tokens), 0, 0,
@@ -297,7 +302,9 @@ static qd_code check_together(const qd_config *config, qd_error *error) {
         return qd_invalid(error, "create-tokens needs tokens-file, to say where");
     if (config->allow_anonymous && config->tokens_file)
         return qd_invalid(error, "allow-anonymous and tokens-file contradict each other; keep one");
-    return QD_OK;
+    if (config->data_dir && strstr(config->data_dir, "://"))
+        return qd_invalid(error, "data-dir is a URL; give a directory, and the URL as database");
+    return config->database ? qd_store_check_url(config->database, error) : QD_OK;
 }
 
 qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_arena *arena,

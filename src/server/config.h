@@ -19,6 +19,8 @@ typedef struct {
 typedef struct {
     qd_list listen;
     const char *data_dir;
+    const char *database; /* NULL: SQLite. It may hold a password, so it is never shown. */
+    int64_t database_connections;
     const char *isa;                                     /* NULL: the best there is */
     const char *tokens_file, *tls_certificate, *tls_key; /* or NULL */
     bool create_tokens, allow_anonymous;

@@ -3,6 +3,7 @@
 #include "runtime/memory.h"
 #include "server/pages.h"
 #include "server/record.h"
+#include "store/store.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -34,7 +35,7 @@ struct qd_exchange {
     int64_t body_limit;
     bool streams, has_job, was_admitted, is_suspended, has_run, is_answered, is_refused_early;
     job_kind job;
-    bool moves_lane;
+    bool is_small, moves_lane;
     qd_code job_code;
     uint64_t queued_ns;
     uint64_t deadline, next_hang_up_check; /* on the loop's clock; no deadline is 0 */
@@ -90,6 +91,18 @@ static void after_job(qd_task *task) {
         destroy(self);
 }
 
+/* A database that has gone silent then holds up only the calls that need it. */
+static bool awaits_database(const qd_exchange *self) {
+    return self->http->waiters && qd_call_awaits_store(&self->call);
+}
+
+static void enqueue(qd_exchange *self) {
+    const qd_http *http = self->http;
+    const bool is_small = self->is_small && qd_call_shared_bytes(&self->call) <= SMALL_BODY;
+    const bool waits = self->job != READ_AND_RUN && awaits_database(self);
+    qd_workers_submit(waits ? http->waiters : http->workers, &self->task, is_small);
+}
+
 static qd_code work(qd_exchange *self) {
     qd_call *call = &self->call;
     QD_TRY(qd_arena_proceed(&call->context.arena, &call->context.error));
@@ -98,7 +111,8 @@ static qd_code work(qd_exchange *self) {
     if (self->job == READ_AND_RUN)
         QD_TRY(qd_call_read(call, self->filling.data, self->filling.size));
     /* A small body may turn out to name large tensors, and those must not hold up the lane for small jobs. */
-    self->moves_lane = self->job == READ_AND_RUN && qd_call_shared_bytes(call) > SMALL_BODY;
+    self->moves_lane =
+        self->job == READ_AND_RUN && (qd_call_shared_bytes(call) > SMALL_BODY || awaits_database(self));
     return self->moves_lane ? QD_OK : qd_call_work(call);
 }
 
@@ -114,10 +128,12 @@ static void do_job(qd_task *task) {
     qd_exchange *self = (qd_exchange *)task;
     const uint64_t began = uv_hrtime();
     self->moves_lane = false;
+    qd_store_heed(&self->is_cancelled);
     self->job_code = work(self);
+    qd_store_heed(NULL);
     if (self->moves_lane) {
         self->job = RUN;
-        qd_workers_submit(self->http->workers, task, false);
+        enqueue(self);
         return;
     }
     self->queued_ns = began - self->queued_ns;
@@ -142,7 +158,7 @@ static void submit(qd_exchange *self, job_kind job) {
     self->code = check_queue(self);
     if (self->code != QD_OK)
         return;
-    const bool is_small =
+    self->is_small =
         self->call.operation->is_small && work_bytes(self) <= SMALL_BODY && !self->call.envelope.is_gzipped;
     self->http->jobs++;
     self->has_job = self->was_admitted = true;
@@ -151,7 +167,7 @@ static void submit(qd_exchange *self, job_kind job) {
     self->queued_ns = uv_hrtime();
     self->next_hang_up_check = now_of(self) + HANG_UP_CHECK_MS;
     qd_connections_watch_jobs(self->http);
-    qd_workers_submit(self->http->workers, &self->task, is_small);
+    enqueue(self);
 }
 
 void qd_exchange_cancel(qd_exchange *self, qd_code reason) {

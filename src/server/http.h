@@ -18,6 +18,7 @@ typedef struct {
 typedef struct qd_http {
     const qd_service *service;
     qd_workers *workers;
+    qd_workers *waiters; /* for jobs that wait for a database on the network; NULL if there is none */
     uv_loop_t *loop;
     qd_access *access; /* held by the caller, who may replace it */
     bool is_draining;  /* new operations are refused */
@@ -35,7 +36,7 @@ typedef struct qd_http {
     qd_task_queue handed_back;
 } qd_http;
 
-/* Start with the first four fields set and the rest zero. Stop it even if this fails. */
+/* Start with the first five fields set and the rest zero. Stop it even if this fails. */
 qd_code qd_http_start(qd_http *http, qd_error *error);
 
 /* Tells every job to stop. */

@@ -128,6 +128,8 @@ void qd_metrics_write(const qd_http *http, qd_buffer *text) {
     write_one(text, "model_cache_hits_total", cache.hits, "Models that were found compiled.");
     write_one(text, "model_cache_misses_total", cache.misses,
               "Models that were read from the store and compiled.");
+    write_one(text, "database_up", qd_store_state_of(qd_registry_store(service->registry)) != QD_STORE_AWAY,
+              "Whether the database answers.");
     write_one(text, "dropped_log_lines_total", qd_log_dropped(),
               "Log lines that standard error had no room for.");
 }

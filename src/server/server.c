@@ -21,7 +21,7 @@ typedef struct {
     atomic_bool is_trimming;
     const qd_config *config;
     qd_memory memory;
-    qd_workers workers;
+    qd_workers workers, waiters;
     qd_regions regions;
     qd_service service;
     qd_listeners listeners;
@@ -99,6 +99,7 @@ static void repeat(server *self, uv_timer_t *timer, uv_timer_cb callback, uint64
 static void run_loop(server *self) {
     qd_log(QD_INFO, "started", {"version", .text = QUANTD_VERSION}, {"isa", .text = qd_isa()},
            {"workers", .number = (double)self->config->workers},
+           {"store", .text = self->config->database ? "postgresql" : "sqlite"},
            {"data_dir", .text = self->config->data_dir});
     self->reloader = (qd_reloader){.http = &self->http, .exposed = qd_listeners_exposed(&self->listeners)};
     watch_signal(self, &self->terminate, on_stop, SIGTERM);
@@ -118,9 +119,17 @@ static void run_loop(server *self) {
 
 static qd_code run_workers(server *self, qd_error *error) {
     QD_TRY(qd_workers_start(&self->workers, (int)self->config->workers, error));
-    const qd_code code = qd_http_start(&self->http, error);
+    qd_code code = qd_http_start(&self->http, error);
+    if (code == QD_OK && self->config->database) {
+        code = qd_workers_start(&self->waiters, (int)self->config->database_connections, error);
+        self->http.waiters = code == QD_OK ? &self->waiters : NULL;
+    }
     if (code == QD_OK)
         run_loop(self);
+    /* Workers hand jobs to waiters, and waiters share out parts among workers. */
+    qd_workers_finish(&self->workers);
+    if (self->http.waiters)
+        qd_workers_stop(&self->waiters);
     qd_workers_stop(&self->workers);
     qd_store_drain(qd_registry_store(self->service.registry));
     self->regions.workers = NULL;
@@ -179,6 +188,13 @@ qd_code qd_serve_check(const qd_config *config, qd_error *error) {
     return QD_OK;
 }
 
+static void log_database(const qd_error *failure) {
+    if (failure)
+        qd_log(QD_ERROR, "database lost", {"error", .text = failure->message});
+    else
+        qd_log(QD_INFO, "database back", {0});
+}
+
 qd_code qd_serve(const qd_config *config, qd_error *error) {
     prepare_process();
     qd_log_configure((qd_log_level)config->log_level, (qd_log_format)config->log_format);
@@ -191,8 +207,9 @@ qd_code qd_serve(const qd_config *config, qd_error *error) {
                                 .limits = &config->limits};
     self.http = (qd_http){.service = &self.service, .workers = &self.workers, .loop = &self.loop};
     QD_TRY(check_settings(config, &self.listeners, error));
-    QD_TRY(qd_registry_open(config->data_dir, (size_t)config->limits.model_cache_bytes,
-                            &self.service.registry, error));
+    const qd_store_settings store = {config->data_dir, config->database, (int)config->database_connections,
+                                     .report = log_database};
+    QD_TRY(qd_registry_open(store, (size_t)config->limits.model_cache_bytes, &self.service.registry, error));
     qd_memory_init(&self.memory, (size_t)config->limits.memory_budget_bytes);
     const qd_code code = listen_and_run(&self, error);
     qd_listeners_close(&self.listeners);

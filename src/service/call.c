@@ -141,6 +141,19 @@ bool qd_call_is_quick(const qd_call *call) {
     return handler && handler->is_quick(&call->flow);
 }
 
+bool qd_call_awaits_store(const qd_call *call) {
+    const qd_operation *operation = call->operation;
+    qd_registry *registry = call->context.service->registry;
+    const ProtobufCFieldDescriptor *field = qd_field_named(call->request, "model");
+    const char *model = field ? *(const char **)qd_field_at(call->request, field) : "";
+    if (operation->tensor_handler)
+        return *model && !call->intake.has_begun && !qd_registry_has_at_hand(registry, model);
+    if (operation->spares_store)
+        return false;
+    const bool reads_one_model = !operation->writes && !qd_field_named(call->request, "against");
+    return !reads_one_model || !qd_registry_has_at_hand(registry, model);
+}
+
 qd_code qd_call_work(qd_call *call) {
     const qd_tensor_handler *handler = call->operation->tensor_handler;
     if (!handler)

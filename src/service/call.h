@@ -70,6 +70,9 @@ size_t qd_call_shared_bytes(const qd_call *call);
 /* After `read`: whether `run` needs no disk, and time only in proportion to the body and those bytes. */
 bool qd_call_is_quick(const qd_call *call);
 
+/* Whether the next `feed` or `work` may wait for the store. Of a message, that is known only after `read`. */
+bool qd_call_awaits_store(const qd_call *call);
+
 qd_code qd_call_run(qd_call *call);
 
 /* The steps of `run`, for a worker that should not wait for a commit, so that more batches can share one than

@@ -10,6 +10,7 @@
 #include <nettle/base16.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistr.h>
 
 static qd_code start_page(int32_t size, qd_page *page, qd_error *error) {
     if (size < 0)
@@ -65,7 +66,7 @@ static qd_code read_name_token(qd_context *context, const char *token, char **na
     base16_decode_init(&decoder);
     if (length > BASE16_ENCODE_LENGTH((size_t)QD_MAX_MODEL_NAME) ||
         !base16_decode_update(&decoder, &length, (uint8_t *)*name, length, token) ||
-        !base16_decode_final(&decoder))
+        !base16_decode_final(&decoder) || u8_check((const uint8_t *)*name, length))
         return refuse_token(token, &context->error);
     return QD_OK;
 }

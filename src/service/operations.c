@@ -22,7 +22,7 @@ const qd_operation qd_operations[] = {
      .reply_kind = QD_REPLY_TENSORS, .is_small = true, .tensor_handler = &qd_fake_quantize_handler},
     {"CheckType", "POST", "/v1/types/check", "Check parameters, and give them as MLIR prints them",
      MESSAGES(check_type_request, check_type_response),
-     .is_small = true, .handler = qd_check_type},
+     .is_small = true, .spares_store = true, .handler = qd_check_type},
     {"PutModel", "PUT", "/v1/models/{model}", "Store a document as the model's next version",
      MESSAGES(put_model_request, write_model_response),
      .body_field = "document", .tagged = true, .writes = true, .handler = qd_put_model},
@@ -67,7 +67,7 @@ const qd_operation qd_operations[] = {
      .writes = true, .is_small = true, .tensor_handler = &qd_observe_handler},
     {"Merge", "POST", "/v1/calibrations/{calibration}/merge", "Add summaries that were made elsewhere",
      MESSAGES(merge_request, batch_response),
-     .writes = true, .is_small = true, .handler = qd_merge},
+     .writes = true, .is_small = true, .spares_store = true, .handler = qd_merge},
     {"GetCalibration", "GET", "/v1/calibrations/{calibration}", "Give the summary of each tensor",
      MESSAGES(get_calibration_request, get_calibration_response),
      .handler = qd_get_calibration},
@@ -85,7 +85,7 @@ const qd_operation qd_operations[] = {
      .writes = true, .handler = qd_delete_calibration},
     {"GetInfo", "GET", "/v1/info", "Give the version, the kernels and the limits in force",
      MESSAGES(get_info_request, get_info_response),
-     .is_small = true, .handler = qd_get_info},
+     .is_small = true, .spares_store = true, .handler = qd_get_info},
 };
 // clang-format on
 

@@ -23,6 +23,7 @@ typedef struct {
     bool tagged;   /* the reply's `version` is its ETag */
     bool writes;   /* changes stored state, and so waits for the disk; nothing may fail after its commit */
     bool is_small; /* a small request is a small job; not so where it can ask for a whole model */
+    bool spares_store; /* `handler` never waits for the store; one for tensors does so only for a `model` */
     qd_handler *handler;
     const qd_tensor_handler *tensor_handler; /* instead, for a request with `tensors` to work on */
 } qd_operation;

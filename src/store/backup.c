@@ -1,8 +1,8 @@
 #include "store/backup.h"
 
-#include <errno.h>
+#include "store/directory.h"
+
 #include <sqlite3.h>
-#include <unistd.h>
 
 enum {
     BUSY_MILLISECONDS = 5000 /* for a daemon that is starting or stopping */
@@ -21,19 +21,11 @@ static int copy_pages(sqlite3 *source, sqlite3 *copy) {
     return result == SQLITE_DONE ? finished : result;
 }
 
-/* The "./" keeps SQLite from taking a name such as "file:x" for a URI. */
-static const char *plain_path(const char *start, const char *end, qd_arena *arena) {
-    return qd_sprintf(arena, "%s%s%s", *start == '/' ? "" : "./", start, end);
-}
-
 qd_code qd_store_backup(const char *directory, const char *path, qd_arena *arena, qd_error *error) {
-    const char *from = plain_path(directory, "/quantd.db", arena), *to = plain_path(path, "", arena);
-    if (!from || !to)
+    const char *from, *to = qd_sprintf(arena, "%s%s", qd_path_guard(path), path);
+    if (!to)
         return qd_no_room(arena, error);
-    if (access(from, R_OK) != 0) {
-        const qd_code code = errno == ENOENT ? QD_NOT_FOUND : QD_PERMISSION_DENIED;
-        return qd_fail(error, code, "cannot read the store %s: %m", from);
-    }
+    QD_TRY(qd_directory_find_store(directory, arena, &from, error));
     sqlite3 *source = NULL, *copy = NULL;
     int result = sqlite3_open_v2(from, &source, SQLITE_OPEN_READONLY, NULL);
     if (result == SQLITE_OK)

@@ -1,6 +1,7 @@
 #include "store/driver.h"
 
 #include <semaphore.h>
+#include <stdio.h>
 #include <string.h>
 
 static qd_code apply_all(qd_transaction *transaction, qd_batch *first, const qd_batch *end) {
@@ -9,7 +10,7 @@ static qd_code apply_all(qd_transaction *transaction, qd_batch *first, const qd_
     return QD_OK;
 }
 
-/* Gives every batch the outcome of one transaction. It is false if one of them failed before the commit. */
+/* Gives every batch the outcome of one transaction. It is false if one of them may be to blame. */
 static bool commit_together(qd_store *store, qd_batch *first, const qd_batch *end) {
     qd_transaction *transaction;
     qd_code applied = QD_OK,
@@ -23,7 +24,7 @@ static bool commit_together(qd_store *store, qd_batch *first, const qd_batch *en
         if (outcome != QD_OK && batch != first)
             *batch->error = *first->error;
     }
-    return applied == QD_OK;
+    return applied == QD_OK || applied == QD_UNAVAILABLE;
 }
 
 /* When one batch is refused, each is tried alone. Savepoints would spare that, but they keep a copy of every
@@ -38,10 +39,30 @@ static void commit_group(qd_store *store, qd_batch *group) {
     }
 }
 
-/* Takes the oldest batch off the queue, and all others of its calibration. */
-static qd_batch *take_group(qd_committer *committer) {
+/* A second thread would only wait for the calibration's lock, with fewer batches. The name is a copy, since a
+ * batch is gone once it is done. */
+struct qd_claim {
+    struct qd_claim *next;
+    char calibration[QD_MAX_CALIBRATION_NAME + 1];
+};
+
+static struct qd_claim **find_claim(qd_committer *committer, const char *calibration) {
+    struct qd_claim **link = &committer->claims;
+    while (*link && strcmp((*link)->calibration, calibration) != 0)
+        link = &(*link)->next;
+    return link;
+}
+
+static const qd_batch *oldest_unclaimed(qd_committer *committer) {
+    const qd_batch *batch = committer->waiting;
+    while (batch && *find_claim(committer, batch->calibration))
+        batch = batch->next;
+    return batch;
+}
+
+/* Takes all of the calibration's batches off the queue. */
+static qd_batch *take_group(qd_committer *committer, const char *calibration) {
     qd_batch *rest = committer->waiting, *group = NULL, **group_end = &group;
-    const char *calibration = rest->calibration;
     committer->end = &committer->waiting;
     for (; rest; rest = rest->next) {
         qd_batch ***end = strcmp(rest->calibration, calibration) == 0 ? &group_end : &committer->end;
@@ -56,42 +77,47 @@ static void *run(void *store) {
     qd_committer *committer = &((qd_store *)store)->committer;
     pthread_mutex_lock(&committer->lock);
     while (committer->waiting || !committer->is_stopping) {
-        if (!committer->waiting) {
+        const qd_batch *oldest = oldest_unclaimed(committer);
+        if (!oldest) {
             pthread_cond_wait(&committer->changed, &committer->lock);
             continue;
         }
-        qd_batch *group = take_group(committer);
-        committer->is_busy = true;
+        struct qd_claim claim = {.next = committer->claims};
+        snprintf(claim.calibration, sizeof claim.calibration, "%s", oldest->calibration);
+        committer->claims = &claim;
+        qd_batch *group = take_group(committer, oldest->calibration);
         pthread_mutex_unlock(&committer->lock);
         commit_group(store, group);
         pthread_mutex_lock(&committer->lock);
-        committer->is_busy = false;
+        *find_claim(committer, claim.calibration) = claim.next;
         pthread_cond_broadcast(&committer->changed);
     }
     pthread_mutex_unlock(&committer->lock);
     return NULL;
 }
 
-qd_code qd_committer_start(qd_store *store, qd_error *error) {
+qd_code qd_committer_start(qd_store *store, int threads, qd_error *error) {
     qd_committer *committer = &store->committer;
     *committer = (qd_committer){
         .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .end = &committer->waiting};
-    const int status = pthread_create(&committer->thread, NULL, run, store);
-    if (status != 0)
-        return qd_fail(error, QD_UNAVAILABLE, "cannot start the store's thread: %s", strerror(status));
-    committer->is_running = true;
+    do {
+        const int status = pthread_create(&committer->threads[committer->started], NULL, run, store);
+        if (status != 0)
+            return qd_fail(error, QD_UNAVAILABLE, "cannot start the store's thread: %s", strerror(status));
+    } while (++committer->started < QD_MIN(threads, QD_MAX_COMMITTERS));
     return QD_OK;
 }
 
 void qd_committer_stop(qd_store *store) {
     qd_committer *committer = &store->committer;
-    if (!committer->is_running)
+    if (!committer->started)
         return;
     pthread_mutex_lock(&committer->lock);
     committer->is_stopping = true;
     pthread_mutex_unlock(&committer->lock);
     pthread_cond_broadcast(&committer->changed);
-    pthread_join(committer->thread, NULL);
+    for (int index = 0; index < committer->started; index++)
+        pthread_join(committer->threads[index], NULL);
 }
 
 void qd_store_submit(qd_store *store, qd_batch *batch, void (*done)(void *argument), void *argument) {
@@ -122,7 +148,7 @@ void qd_store_add(qd_store *store, qd_batch *batch) {
 void qd_store_drain(qd_store *store) {
     qd_committer *committer = &store->committer;
     pthread_mutex_lock(&committer->lock);
-    while (committer->waiting || committer->is_busy)
+    while (committer->waiting || committer->claims)
         pthread_cond_wait(&committer->changed, &committer->lock);
     pthread_mutex_unlock(&committer->lock);
 }

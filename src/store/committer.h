@@ -1,4 +1,4 @@
-/* The thread that commits batches. Those of one calibration that arrive during a commit share the next. */
+/* The threads that commit batches. Those of one calibration that arrive during its commit share the next. */
 #pragma once
 
 #include "store/calibrations.h"
@@ -6,18 +6,24 @@
 
 #include <pthread.h>
 
+enum {
+    QD_MAX_COMMITTERS = 32
+};
+
 /* All zeros is one that has not started. */
 typedef struct {
-    pthread_t thread;
+    pthread_t threads[QD_MAX_COMMITTERS];
+    int started;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     qd_batch *waiting, **end;
-    bool is_running, is_busy, is_stopping;
+    struct qd_claim *claims; /* the calibrations that are being committed */
+    bool is_stopping;
 } qd_committer;
 
-qd_code qd_committer_start(qd_store *store, qd_error *error);
+qd_code qd_committer_start(qd_store *store, int threads, qd_error *error);
 
-/* Commits what is waiting, then ends the thread. */
+/* Commits what is waiting, then ends the threads. */
 void qd_committer_stop(qd_store *store);
 
 /* calibrations.c: the statements of one batch. */

@@ -89,11 +89,26 @@ qd_code qd_schema_update(qd_store *store, qd_error *error) {
     return qd_end(transaction, take_steps(transaction));
 }
 
-qd_code qd_store_open(const char *directory, qd_store **result, qd_error *error) {
+qd_code qd_announce_delete(qd_transaction *transaction, const char *name) {
+    const qd_driver *driver = transaction->store->driver;
+    return driver->announce_delete ? driver->announce_delete(transaction, name) : QD_OK;
+}
+
+void qd_store_note_delete(const qd_store *store, const char *name) {
+    if (store->observer.deleted)
+        store->observer.deleted(store->observer.argument, name);
+}
+
+qd_store_state qd_store_state_of(const qd_store *store) {
+    return store->state;
+}
+
+qd_code qd_store_open(const qd_store_settings *settings, qd_store **result, qd_error *error) {
     qd_store *store = NULL;
-    qd_code code = qd_sqlite_open(directory, &store, error);
+    qd_code code = (settings->url ? qd_postgres_open : qd_sqlite_open)(settings, &store, error);
+    /* Batches leave half of the connections to other calls. */
     if (code == QD_OK)
-        code = qd_committer_start(store, error);
+        code = qd_committer_start(store, settings->url ? settings->connections / 2 : 1, error);
     if (code == QD_OK)
         *result = store;
     else if (store)

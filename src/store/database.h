@@ -40,3 +40,7 @@ char *qd_column_copy(const qd_row *row, int column, qd_arena *arena);
 
 /* Now, in milliseconds since 1970. */
 int64_t qd_store_time(void);
+
+/* A model's delete is announced to other daemons in its transaction, and noted here after its commit. */
+qd_code qd_announce_delete(qd_transaction *transaction, const char *name);
+void qd_store_note_delete(const qd_store *store, const char *name);

@@ -22,7 +22,7 @@ static bool sync_parent(const char *path) {
     return synced;
 }
 
-static qd_code create_with_parents(const char *path, qd_error *error) {
+qd_code qd_directory_create(const char *path, qd_error *error) {
     char part[PATH_MAX];
     for (size_t end = 1, length = strlen(path); end <= length; end++) {
         if (end < length && path[end] != '/')
@@ -35,7 +35,7 @@ static qd_code create_with_parents(const char *path, qd_error *error) {
 }
 
 qd_code qd_directory_claim(const char *path, int *descriptor, qd_error *error) {
-    QD_TRY(create_with_parents(path, error));
+    QD_TRY(qd_directory_create(path, error));
     *descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (*descriptor < 0)
         return qd_fail(error, QD_UNAVAILABLE, "cannot open the data directory %s: %m", path);
@@ -46,4 +46,14 @@ qd_code qd_directory_claim(const char *path, int *descriptor, qd_error *error) {
                        "the data directory %s is in use by another quantd; stop that one or choose another",
                        path);
     return qd_fail(error, QD_UNAVAILABLE, "cannot lock the data directory %s: %m", path);
+}
+
+qd_code qd_directory_find_store(const char *directory, qd_arena *arena, const char **path, qd_error *error) {
+    *path = qd_sprintf(arena, "%s%s/quantd.db", qd_path_guard(directory), directory);
+    if (!*path)
+        return qd_no_room(arena, error);
+    if (access(*path, R_OK) == 0)
+        return QD_OK;
+    const qd_code code = errno == ENOENT ? QD_NOT_FOUND : QD_PERMISSION_DENIED;
+    return qd_fail(error, code, "cannot read the store %s: %m", *path);
 }

@@ -30,12 +30,16 @@ typedef struct {
     qd_code (*schema_version)(qd_transaction *transaction, int64_t *version);
     /* Runs a step, and notes that the database is then at `version`. */
     qd_code (*migrate)(qd_transaction *transaction, const char *step, int64_t version);
+    /* Or NULL. Has the commit tell other daemons. */
+    qd_code (*announce_delete)(qd_transaction *transaction, const char *name);
     void (*close)(qd_store *store);
 } qd_driver;
 
 struct qd_store {
     const qd_driver *driver;
     qd_committer committer;
+    qd_store_observer observer;
+    _Atomic qd_store_state state;
 };
 
 struct qd_transaction {
@@ -54,4 +58,5 @@ qd_code qd_schema_check(qd_transaction *transaction, int64_t *version);
 qd_code qd_schema_update(qd_store *store, qd_error *error);
 
 /* Close `*store`, if it was set, even when this fails. */
-qd_code qd_sqlite_open(const char *directory, qd_store **store, qd_error *error);
+qd_code qd_sqlite_open(const qd_store_settings *settings, qd_store **store, qd_error *error);
+qd_code qd_postgres_open(const qd_store_settings *settings, qd_store **store, qd_error *error);

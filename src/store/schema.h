@@ -1,4 +1,4 @@
-/* The schema, as the steps that lead to it. A database's user_version counts the steps that it has had, so a
+/* The schema, as the steps that lead to it. A database counts the steps that it has had, so a
  * step that was released never changes: add another, and a fixture in tests/fixtures. */
 #pragma once
 
@@ -33,11 +33,14 @@ static const char *const qd_migrations[] = {
     "  batch_ids INTEGER NOT NULL,"
     "  time INTEGER NOT NULL"
     ") WITHOUT ROWID;"
+    /* A tensor's name can be too long for an index, so it is found by its head and the digest of its tail. */
     "CREATE TABLE summaries ("
     "  calibration TEXT NOT NULL,"
+    "  head BLOB NOT NULL,"
+    "  tail BLOB NOT NULL,"
     "  tensor TEXT NOT NULL,"
     "  summary BLOB NOT NULL,"
-    "  UNIQUE (calibration, tensor)"
+    "  UNIQUE (calibration, head, tail)"
     ");"
     "CREATE TABLE batch_ids ("
     "  calibration TEXT NOT NULL,"

@@ -235,8 +235,8 @@ static void close_store(qd_store *base) {
     free(store);
 }
 
-static const qd_driver driver = {begin,          end,     run,        next_row, column_integer, column_bytes,
-                                 schema_version, migrate, close_store};
+static const qd_driver driver = {begin,          end,     run,  next_row,   column_integer, column_bytes,
+                                 schema_version, migrate, NULL, close_store};
 
 static qd_code open_file(file_store *store, qd_error *error) {
     QD_TRY(connect_to(store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &store->writer, error));
@@ -247,18 +247,18 @@ static qd_code open_file(file_store *store, qd_error *error) {
     return qd_schema_update(&store->base, error);
 }
 
-qd_code qd_sqlite_open(const char *directory, qd_store **result, qd_error *error) {
+qd_code qd_sqlite_open(const qd_store_settings *settings, qd_store **result, qd_error *error) {
+    const char *directory = settings->directory;
     file_store *store = malloc(sizeof *store);
     if (!store)
         return qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory for the store");
-    *store = (file_store){.base.driver = &driver,
+    *store = (file_store){.base = {.driver = &driver, .observer = settings->observer},
                           .directory = -1,
                           .writer_lock = PTHREAD_MUTEX_INITIALIZER,
                           .readers_lock = PTHREAD_MUTEX_INITIALIZER};
     *result = &store->base;
-    /* The "./" keeps SQLite from taking a directory named "file:x" for a URI. */
-    if (snprintf(store->path, sizeof store->path, "%s%s/quantd.db", *directory == '/' ? "" : "./",
-                 directory) >= (int)sizeof store->path)
+    if (snprintf(store->path, sizeof store->path, "%s%s/quantd.db", qd_path_guard(directory), directory) >=
+        (int)sizeof store->path)
         return qd_invalid(error, "the path of the data directory is too long");
     QD_TRY(qd_directory_claim(directory, &store->directory, error));
     QD_TRY_IN(open_file(store, error), error, "%s", store->path);

@@ -9,9 +9,41 @@
 
 typedef struct qd_store qd_store;
 
-/* Creates the directory if need be, locks it, and brings the schema up to date. */
-qd_code qd_store_open(const char *directory, qd_store **store, qd_error *error);
+/* Whoever keeps versions in memory. The functions may be NULL, and any thread may call them. */
+typedef struct {
+    /* A model was deleted: through this store, before that call returns, or by another daemon. */
+    void (*deleted)(void *argument, const char *name);
+    /* Anything may have happened while the database was away. */
+    qd_code (*check_all)(void *argument, qd_store *store, qd_error *error);
+    void *argument;
+} qd_store_observer;
+
+typedef struct {
+    const char *directory; /* created if need be. It holds the SQLite file, and is then locked. */
+    const char *url;       /* of PostgreSQL, to use that instead; it must outlive the store */
+    int connections;       /* the most to PostgreSQL, beside one that listens */
+    /* Or NULL. Told why when PostgreSQL goes away, and given NULL when it is back. */
+    void (*report)(const qd_error *failure);
+    qd_store_observer observer;
+} qd_store_settings;
+
+/* Brings the schema up to date. */
+qd_code qd_store_open(const qd_store_settings *settings, qd_store **store, qd_error *error);
 void qd_store_close(qd_store *store);
+
+/* The error does not quote the URL. One that passes never has its password in a later error. */
+qd_code qd_store_check_url(const char *url, qd_error *error);
+
+typedef enum {
+    QD_STORE_PRESENT, /* the observer hears of every delete within a second */
+    QD_STORE_AWAY,
+    QD_STORE_CATCHING_UP /* it is back, and the observer is still checking */
+} qd_store_state;
+
+qd_store_state qd_store_state_of(const qd_store *store);
+
+/* From now on, this thread stops waiting for PostgreSQL once `*flag` is set. NULL ends that. */
+void qd_store_heed(const atomic_bool *flag);
 
 typedef struct {
     const void *data;

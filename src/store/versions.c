@@ -112,13 +112,16 @@ static qd_code delete_model(qd_transaction *transaction, const char *name, const
     QD_TRY(guard(transaction, name, if_version, error));
     QD_TRY(qd_execute(transaction, "DELETE FROM labels WHERE name = ?", "t", name));
     QD_TRY(qd_execute(transaction, "DELETE FROM versions WHERE name = ?", "t", name));
-    return qd_execute(transaction, "UPDATE models SET deleted = 1 WHERE name = ?", "t", name);
+    QD_TRY(qd_execute(transaction, "UPDATE models SET deleted = 1 WHERE name = ?", "t", name));
+    return qd_announce_delete(transaction, name);
 }
 
 qd_code qd_store_delete(qd_store *store, const char *name, const int64_t *if_version, qd_error *error) {
     qd_transaction *transaction;
     QD_TRY(qd_begin_write(store, "model", name, &transaction, error));
-    return qd_end(transaction, delete_model(transaction, name, if_version, error));
+    QD_TRY(qd_end(transaction, delete_model(transaction, name, if_version, error)));
+    qd_store_note_delete(store, name);
+    return QD_OK;
 }
 
 static qd_code set_label(qd_transaction *transaction, const char *name, const char *label, int64_t version,

@@ -42,7 +42,9 @@ static path inside(const char *name) {
 
 static void open_registry(void) {
     qd_error error;
-    REQUIRE(qd_registry_open(directory, BUDGET, &service.registry, &error) == QD_OK, "%s", error.message);
+    REQUIRE(qd_registry_open((qd_store_settings){.directory = directory}, BUDGET, &service.registry,
+                             &error) == QD_OK,
+            "%s", error.message);
 }
 
 static void stop(void) {

@@ -27,11 +27,11 @@ START_TEST(the_least_recently_used_model_gives_way) {
     qd_cache cache;
     qd_model *first = compile("a", small, &arena);
     qd_cache_init(&cache, 2 * qd_model_bytes(first));
-    qd_cache_put(&cache, first);
-    qd_cache_put(&cache, compile("b", small, &arena));
-    qd_cache_put(&cache, compile("b", small, &arena));
+    qd_cache_put(&cache, first, 0);
+    qd_cache_put(&cache, compile("b", small, &arena), 0);
+    qd_cache_put(&cache, compile("b", small, &arena), 0);
     ck_assert(is_cached(&cache, "a@1"));
-    qd_cache_put(&cache, compile("c", small, &arena));
+    qd_cache_put(&cache, compile("c", small, &arena), 0);
     qd_arena_close(&arena);
     ck_assert(is_cached(&cache, "a@1") && is_cached(&cache, "c@1"));
     ck_assert(!is_cached(&cache, "b@1"));
@@ -45,7 +45,7 @@ START_TEST(a_model_in_use_outlives_its_place) {
     qd_cache cache;
     qd_error error;
     qd_cache_init(&cache, 1 << 20);
-    qd_cache_put(&cache, compile("a", small, &arena));
+    qd_cache_put(&cache, compile("a", small, &arena), 0);
     qd_arena_close(&arena);
     qd_model *held = qd_cache_get(&cache, "a@1");
     qd_cache_close(&cache);
@@ -62,8 +62,8 @@ START_TEST(a_model_whose_regexes_pass_the_limit_displaces_nothing) {
     qd_cache cache;
     qd_model *first = compile("a", small, &arena);
     qd_cache_init(&cache, 3 * qd_model_bytes(first));
-    qd_cache_put(&cache, first);
-    qd_cache_put(&cache, compile("b", "entries { name_regex: '(ab|cd){1,1000}' skip: true }", &arena));
+    qd_cache_put(&cache, first, 0);
+    qd_cache_put(&cache, compile("b", "entries { name_regex: '(ab|cd){1,1000}' skip: true }", &arena), 0);
     ck_assert(is_cached(&cache, "a@1"));
     ck_assert(!is_cached(&cache, "b@1"));
     qd_cache_close(&cache);
@@ -71,7 +71,24 @@ START_TEST(a_model_whose_regexes_pass_the_limit_displaces_nothing) {
 }
 END_TEST
 
+START_TEST(a_delete_is_not_undone_by_a_load_that_began_before_it) {
+    qd_arena arena = {0};
+    qd_cache cache;
+    qd_cache_init(&cache, 1 << 20);
+    const uint64_t age = cache.age;
+    qd_cache_put(&cache, compile("a", small, &arena), age);
+    qd_cache_put(&cache, compile("ab", small, &arena), age);
+    qd_cache_forget(&cache, "a");
+    qd_cache_put(&cache, compile("a", small, &arena), age);
+    ck_assert(!is_cached(&cache, "a@1"));
+    ck_assert(is_cached(&cache, "ab@1"));
+    qd_cache_close(&cache);
+    qd_arena_close(&arena);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_delete_is_not_undone_by_a_load_that_began_before_it);
     tcase_add_test(tests, the_least_recently_used_model_gives_way);
     tcase_add_test(tests, a_model_in_use_outlives_its_place);
     tcase_add_test(tests, a_model_whose_regexes_pass_the_limit_displaces_nothing);

@@ -14,7 +14,7 @@ static void open_store(void) {
     snprintf(root, sizeof root, "/tmp/quantd-store-XXXXXX");
     ck_assert_ptr_nonnull(mkdtemp(root));
     snprintf(directory, sizeof directory, "%s/var/lib/", root);
-    ASSERT_OK(qd_store_open(directory, &store, &error));
+    ASSERT_OK(qd_store_open(&(qd_store_settings){.directory = directory}, &store, &error));
 }
 
 static int remove_one(const char *path, const struct stat *status, int type, struct FTW *position) {
