@@ -1,6 +1,7 @@
 import uuid
 
 import pytest
+import quantd
 from harness import Daemon
 
 
@@ -15,3 +16,10 @@ def daemon(tmp_path_factory):
 def name():
     """A model name that no other test uses."""
     return f"model-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def client(daemon):
+    """The Python client, for that daemon."""
+    with quantd.Client(daemon.url) as connected:
+        yield connected

@@ -1,0 +1,85 @@
+"""Runs the code of docs/activations.md. `pytest -s` shows the figures of that page."""
+
+import runpy
+
+import numpy as np
+import onnxruntime
+import pytest
+from harness import free_port
+from onnx_graphs import Batches, save_small_graph, used_params
+from onnxruntime.quantization import CalibrationMethod, QuantType, quantize_static
+from python_client import code_blocks, finish, needs_full, start_python
+
+SMALL_DATA = """
+import numpy as np
+
+def batches(seed=0):
+    return iter(np.random.default_rng(seed).uniform(-2.1, 2.6, (12, 500, 8)).astype("f4"))
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for block in code_blocks("activations.md"):
+        (tmp_path / block.split()[1]).write_text(block)
+    return tmp_path
+
+
+def outputs(path, batches):
+    session = onnxruntime.InferenceSession(path)
+    return np.concatenate([session.run(None, {"x": x})[0] for x in batches]).astype("f8")
+
+
+def compare_with_onnx_runtimes_calibrators(folder):
+    """The ratio of signal to noise, in dB, of ours and of their best, on data that none was calibrated on."""
+    batches = runpy.run_path(str(folder / "data.py"))["batches"]
+    files = {"quantd": folder / "int8.onnx"}
+    for method, percentile in [("MinMax", 0), ("Entropy", 0), ("Percentile", 99.999), ("Percentile", 99.99)]:
+        files[f"{method} {percentile or ''}"] = target = folder / f"{method}{percentile}.onnx"
+        settings = {
+            "per_channel": True,
+            "activation_type": QuantType.QUInt8,
+            "calibrate_method": CalibrationMethod[method],
+        }
+        options = {"CalibPercentile": percentile} if percentile else {}
+        quantize_static(
+            folder / "float.onnx", target, Batches("x", batches()), extra_options=options, **settings
+        )
+    exact, ratios = outputs(folder / "float.onnx", batches(1)), {}
+    for label, path in files.items():
+        got = outputs(path, batches(1))
+        ratios[label] = 10 * np.log10(np.square(exact).sum() / np.square(got - exact).sum())
+        print(f"| {label} | {ratios[label]:.2f} | {np.mean(got.argmax(1) == exact.argmax(1)):.0%} |")
+    return ratios.pop("quantd"), max(ratios.values())
+
+
+def check_the_rest_of_the_journey(daemon, client, name, folder, activations):
+    assert client.get_calibration(name) == client.get_calibration(f"{name}-alone")
+    finish(start_python(daemon, folder, "quantize.py", name))
+    used = {
+        tensor: params for tensor, params in used_params(folder / "int8.onnx").items() if params[0] == "uint8"
+    }
+    assert len(used) == activations and used["x"][1:] == ([np.float32(0.0187)], [113])
+    for each in client.resolve(name, used.keys()).tensors:
+        assert used[each.name] == ("uint8", each.params.scales, each.params.zero_points)
+    return compare_with_onnx_runtimes_calibrators(folder)
+
+
+def test_two_processes_calibrate_a_small_graph(daemon, client, name, folder):
+    (folder / "data.py").write_text(SMALL_DATA)
+    save_small_graph(folder / "float.onnx")
+    shares = [(name, 0, 2), (name, 1, 2), (f"{name}-alone", 0, 1)]
+    finish(*(start_python(daemon, folder, "calibrate_graph.py", *share) for share in shares))
+    ours, theirs = check_the_rest_of_the_journey(daemon, client, name, folder, activations=3)
+    assert ours > theirs - 0.5 > 30
+
+
+@needs_full
+def test_two_ranks_calibrate_resnet_18(daemon, client, name, folder):
+    finish(start_python(daemon, folder, "export.py"))
+    for calibration, ranks in [(name, 2), (f"{name}-alone", 1)]:
+        torchrun = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port()]
+        command = [*torchrun, "--nproc-per-node", ranks, "calibrate.py", calibration]
+        finish(start_python(daemon, folder, *command, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"))
+    ours, theirs = check_the_rest_of_the_journey(daemon, client, name, folder, activations=31)
+    assert ours >= theirs > 15
