@@ -71,13 +71,13 @@ static bool is_in_word(char character) {
            character == '_';
 }
 
-static const char *word_end(qd_span input) {
+static const char *word_end(qd_json_span input) {
     while (input.at < input.end && is_in_word(*input.at))
         input.at++;
     return input.at;
 }
 
-qd_code qd_json_unexpected(const qd_reader *reader, qd_span input, const char *expected) {
+qd_code qd_json_unexpected(const qd_reader *reader, qd_json_span input, const char *expected) {
     const char *at = input.at, *before = at;
     if (at == input.end)
         return qd_refuse(reader, at, NULL, "the JSON ends too soon; expected %s", expected);
@@ -99,7 +99,7 @@ static const char *find(const char *at, const char *end, char character) {
     return memchr(at, character, (size_t)(end - at));
 }
 
-static qd_code skip_string(const qd_reader *reader, qd_span *input) {
+static qd_code skip_string(const qd_reader *reader, qd_json_span *input) {
     const char *quote = input->at;
     for (bool escaped = true; escaped && (quote = find(quote + 1, input->end, '"'));) {
         escaped = false;
@@ -117,7 +117,7 @@ static qd_code too_deep(const qd_reader *reader) {
 }
 
 /* Only finds the end: what a list holds is checked when it is read. */
-static qd_code skip_list(const qd_reader *reader, qd_span *input, int depth) {
+static qd_code skip_list(const qd_reader *reader, qd_json_span *input, int depth) {
     if (depth > QD_MAX_NESTING)
         return too_deep(reader);
     const char *open = input->at++, *close = find(open, input->end, ']');
@@ -140,7 +140,7 @@ static qd_code skip_list(const qd_reader *reader, qd_span *input, int depth) {
     return QD_OK;
 }
 
-qd_code qd_json_take_piece(const qd_reader *reader, qd_span *input, qd_span *piece) {
+qd_code qd_json_take_piece(const qd_reader *reader, qd_json_span *input, qd_json_span *piece) {
     piece->at = input->at;
     if (*input->at == '"')
         QD_TRY(skip_string(reader, input));
@@ -152,8 +152,8 @@ qd_code qd_json_take_piece(const qd_reader *reader, qd_span *input, qd_span *pie
     return piece->at < piece->end ? QD_OK : qd_json_unexpected(reader, *input, "a value");
 }
 
-qd_code qd_json_unquote(const qd_reader *reader, qd_span piece, qd_arena *scratch, qd_span *text) {
-    *text = (qd_span){piece.at + 1, piece.end - 1};
+qd_code qd_json_unquote(const qd_reader *reader, qd_json_span piece, qd_arena *scratch, qd_json_span *text) {
+    *text = (qd_json_span){piece.at + 1, piece.end - 1};
     unsigned char special = 0;
     for (const char *at = text->at; at < text->end; at++)
         special |= ((unsigned char)*at < ' ') | (*at == '\\');
@@ -177,7 +177,7 @@ typedef struct {
     int members;
 } draft;
 
-static void lift(draft *outline, qd_span piece) {
+static void lift(draft *outline, qd_json_span piece) {
     char index[QD_NUMBER_ROOM];
     char *end = qd_integer_write(index, (int64_t)(outline->pieces.size / sizeof(qd_json_piece)));
     *end++ = ' ';
@@ -188,16 +188,17 @@ static void lift(draft *outline, qd_span piece) {
 }
 
 /* Skips space, and refuses what follows unless it starts with one of `allowed`. */
-static qd_code look_for(const qd_reader *reader, qd_span *input, const char *allowed, const char *expected) {
+static qd_code look_for(const qd_reader *reader, qd_json_span *input, const char *allowed,
+                        const char *expected) {
     input->at = qd_json_skip_space(input->at, input->end);
     const bool is_there = input->at < input->end &&
                           (!*allowed || *input->at == allowed[0] || (allowed[1] && *input->at == allowed[1]));
     return is_there ? QD_OK : qd_json_unexpected(reader, *input, expected);
 }
 
-static qd_code draw_object(const qd_reader *reader, qd_span *input, draft *outline, int depth);
+static qd_code draw_object(const qd_reader *reader, qd_json_span *input, draft *outline, int depth);
 
-static qd_code draw_member(const qd_reader *reader, qd_span *input, draft *outline, int depth) {
+static qd_code draw_member(const qd_reader *reader, qd_json_span *input, draft *outline, int depth) {
     if (++outline->members > QD_MAX_JSON_MEMBERS)
         return qd_fail(reader->error, QD_TOO_LARGE, "a JSON object has more than %d members",
                        QD_MAX_JSON_MEMBERS);
@@ -208,14 +209,14 @@ static qd_code draw_member(const qd_reader *reader, qd_span *input, draft *outli
     QD_TRY(look_for(reader, input, "", "a value"));
     if (*input->at == '{')
         return draw_object(reader, input, outline, depth + 1);
-    qd_span piece;
+    qd_json_span piece;
     QD_TRY(qd_json_take_piece(reader, input, &piece));
     if (*piece.at != '"' || piece.end - piece.at > LONG_STRING)
         lift(outline, piece);
     return QD_OK;
 }
 
-static qd_code draw_object(const qd_reader *reader, qd_span *input, draft *outline, int depth) {
+static qd_code draw_object(const qd_reader *reader, qd_json_span *input, draft *outline, int depth) {
     if (depth > QD_MAX_NESTING)
         return too_deep(reader);
     input->at++;
@@ -229,7 +230,7 @@ static qd_code draw_object(const qd_reader *reader, qd_span *input, draft *outli
     return QD_OK;
 }
 
-static qd_code draw(const qd_reader *reader, qd_span *input, draft *outline) {
+static qd_code draw(const qd_reader *reader, qd_json_span *input, draft *outline) {
     QD_TRY(draw_object(reader, input, outline, 1));
     qd_buffer_add(&outline->text, outline->copied, (size_t)(input->at - outline->copied));
     QD_TRY(qd_buffer_finish(&outline->text, reader->error));
@@ -246,7 +247,7 @@ static const char *place_of(const json_error_t *fault, const draft *outline, con
     return start + offset;
 }
 
-qd_code qd_json_take_object(const qd_reader *reader, qd_span *input, qd_arena *scratch,
+qd_code qd_json_take_object(const qd_reader *reader, qd_json_span *input, qd_arena *scratch,
                             qd_json_outline *outline) {
     const char *start = input->at;
     draft drawn = {.text.arena = scratch, .pieces.arena = scratch, .copied = start};

@@ -8,10 +8,10 @@
 
 typedef struct {
     const char *at, *end;
-} qd_span;
+} qd_json_span;
 
 typedef struct {
-    qd_span text;
+    qd_json_span text;
     size_t outline_end; /* where the outline goes on after it */
 } qd_json_piece;
 
@@ -27,13 +27,13 @@ static inline const char *qd_json_skip_space(const char *at, const char *end) {
 }
 
 /* Each of these starts at `input->at`, which is before the end, and moves it past what it took. */
-qd_code qd_json_take_object(const qd_reader *reader, qd_span *input, qd_arena *scratch,
+qd_code qd_json_take_object(const qd_reader *reader, qd_json_span *input, qd_arena *scratch,
                             qd_json_outline *outline);
-qd_code qd_json_take_piece(const qd_reader *reader, qd_span *input,
-                           qd_span *piece); /* a string, list or word */
+qd_code qd_json_take_piece(const qd_reader *reader, qd_json_span *input,
+                           qd_json_span *piece); /* a string, list or word */
 
 /* What a quoted piece says. It lies in the input or in `scratch`. */
-qd_code qd_json_unquote(const qd_reader *reader, qd_span piece, qd_arena *scratch, qd_span *text);
+qd_code qd_json_unquote(const qd_reader *reader, qd_json_span piece, qd_arena *scratch, qd_json_span *text);
 
 /* The error for what stands at `input.at` in place of `expected`. It knows the usual slips. */
-qd_code qd_json_unexpected(const qd_reader *reader, qd_span input, const char *expected);
+qd_code qd_json_unexpected(const qd_reader *reader, qd_json_span input, const char *expected);

@@ -5,11 +5,11 @@
 #include <math.h>
 #include <strings.h>
 
-static size_t length_of(qd_span text) {
+static size_t length_of(qd_json_span text) {
     return (size_t)(text.end - text.at);
 }
 
-static bool is_word(qd_span text, const char *word) {
+static bool is_word(qd_json_span text, const char *word) {
     return length_of(text) == strlen(word) && memcmp(text.at, word, length_of(text)) == 0;
 }
 
@@ -19,7 +19,8 @@ static qd_code mismatch(const qd_reader *reader, const char *at, const qd_path *
     return qd_refuse(reader, at, path, "expected %s, not %s", qd_field_wants(path->field), found);
 }
 
-static qd_code read_string(qd_reader *reader, const char *at, const qd_path *path, qd_span text, void *slot) {
+static qd_code read_string(qd_reader *reader, const char *at, const qd_path *path, qd_json_span text,
+                           void *slot) {
     const ProtobufCType type = path->field->type;
     if (type == PROTOBUF_C_TYPE_BOOL || type == PROTOBUF_C_TYPE_MESSAGE ||
         (qd_is_list(path->field) && !path->element)) {
@@ -42,10 +43,10 @@ static qd_arena scratch_arena(const qd_reader *reader, stack_space *space) {
                       .end = space->bytes + sizeof space->bytes};
 }
 
-static qd_code read_quoted(qd_reader *reader, const qd_path *path, qd_span piece, void *slot) {
+static qd_code read_quoted(qd_reader *reader, const qd_path *path, qd_json_span piece, void *slot) {
     stack_space space;
     qd_arena scratch = scratch_arena(reader, &space);
-    qd_span text;
+    qd_json_span text;
     qd_code code = qd_json_unquote(reader, piece, &scratch, &text);
     if (code == QD_OK)
         code = read_string(reader, piece.at, path, text, slot);
@@ -53,13 +54,13 @@ static qd_code read_quoted(qd_reader *reader, const qd_path *path, qd_span piece
     return code;
 }
 
-static qd_code read_piece(qd_reader *reader, const qd_path *path, qd_span piece, void *slot) {
+static qd_code read_piece(qd_reader *reader, const qd_path *path, qd_json_span piece, void *slot) {
     const qd_field *field = path->field;
     if (*piece.at == '"')
         return read_quoted(reader, path, piece, slot);
     if (*piece.at == '[')
         return mismatch(reader, piece.at, path, path->element ? "a list; write one flat list" : "a list");
-    const qd_span unsigned_word = {piece.at + (*piece.at == '-'), piece.end};
+    const qd_json_span unsigned_word = {piece.at + (*piece.at == '-'), piece.end};
     if (length_of(unsigned_word) >= 3 &&
         (!strncasecmp(unsigned_word.at, "nan", 3) || !strncasecmp(unsigned_word.at, "inf", 3)) &&
         qd_is_real(field))
@@ -74,21 +75,21 @@ static qd_code read_piece(qd_reader *reader, const qd_path *path, qd_span piece,
 }
 
 static qd_code read_object(qd_reader *reader, const qd_path *path, const ProtobufCMessageDescriptor *type,
-                           qd_span *input, ProtobufCMessage **message);
+                           qd_json_span *input, ProtobufCMessage **message);
 
-static qd_code read_element(qd_reader *reader, const qd_path *path, qd_span *list, void *slot) {
+static qd_code read_element(qd_reader *reader, const qd_path *path, qd_json_span *list, void *slot) {
     if (*list->at == '{')
         return path->field->type == PROTOBUF_C_TYPE_MESSAGE
                    ? read_object(reader, path, path->field->descriptor, list, slot)
                    : mismatch(reader, list->at, path, "an object");
-    qd_span piece;
+    qd_json_span piece;
     QD_TRY(qd_json_take_piece(reader, list, &piece));
     return read_piece(reader, path, piece, slot);
 }
 
 /* The plain loop that tensors and scales take. It leaves the last element, and any that is not a plain
  * number. */
-static size_t read_plain_numbers(const qd_field *field, qd_span *list, void *values, size_t index) {
+static size_t read_plain_numbers(const qd_field *field, qd_json_span *list, void *values, size_t index) {
     for (const char *stop;; index++) {
         if (field->type == PROTOBUF_C_TYPE_DOUBLE) {
             double *value = (double *)values + index;
@@ -104,7 +105,7 @@ static size_t read_plain_numbers(const qd_field *field, qd_span *list, void *val
     }
 }
 
-static size_t count_commas(qd_span text) {
+static size_t count_commas(qd_json_span text) {
     enum {
         RUN = 224
     }; /* counted in a byte, which the compiler does many at a time */
@@ -120,7 +121,7 @@ static size_t count_commas(qd_span text) {
 }
 
 /* `list` ends with its bracket, so there is always a character to look at. */
-static qd_code read_list(qd_reader *reader, qd_path *path, ProtobufCMessage *message, qd_span list) {
+static qd_code read_list(qd_reader *reader, qd_path *path, ProtobufCMessage *message, qd_json_span list) {
     const qd_field *field = path->field;
     list.at = qd_json_skip_space(list.at + 1, list.end);
     if (*list.at == ']')
@@ -157,7 +158,7 @@ static qd_code read_members(qd_reader *reader, const qd_path *parent, const Prot
 static qd_code read_member(qd_reader *reader, qd_path *path, ProtobufCMessage *message, json_t *value,
                            const qd_json_piece *pieces) {
     const qd_field *field = path->field;
-    const qd_span *piece = json_is_integer(value) ? &pieces[json_integer_value(value)].text : NULL;
+    const qd_json_span *piece = json_is_integer(value) ? &pieces[json_integer_value(value)].text : NULL;
     if (piece && is_word(*piece, "null"))
         return QD_OK;
     if (piece && *piece->at == '[' && qd_is_list(field))
@@ -169,7 +170,7 @@ static qd_code read_member(qd_reader *reader, qd_path *path, ProtobufCMessage *m
         return read_piece(reader, path, *piece, slot);
     if (json_is_string(value)) {
         const char *text = json_string_value(value);
-        return read_string(reader, NULL, path, (qd_span){text, text + json_string_length(value)}, slot);
+        return read_string(reader, NULL, path, (qd_json_span){text, text + json_string_length(value)}, slot);
     }
     if (field->type != PROTOBUF_C_TYPE_MESSAGE || !slot)
         return mismatch(reader, NULL, path, "an object");
@@ -201,7 +202,7 @@ static qd_code read_members(qd_reader *reader, const qd_path *parent, const Prot
 }
 
 static qd_code read_object(qd_reader *reader, const qd_path *path, const ProtobufCMessageDescriptor *type,
-                           qd_span *input, ProtobufCMessage **message) {
+                           qd_json_span *input, ProtobufCMessage **message) {
     stack_space space;
     qd_arena scratch = scratch_arena(reader, &space);
     qd_json_outline outline;
@@ -217,7 +218,7 @@ qd_code qd_json_read(const ProtobufCMessageDescriptor *type, const void *bytes, 
     qd_reader reader = {.arena = arena, .error = error};
     const char *text = bytes;
     QD_TRY(qd_reader_open_text(&reader, &text, &size));
-    qd_span input = {qd_json_skip_space(text, text + size), text + size};
+    qd_json_span input = {qd_json_skip_space(text, text + size), text + size};
     if (input.at == input.end || *input.at != '{')
         return qd_json_unexpected(&reader, input, "an object in { }");
     QD_TRY(read_object(&reader, NULL, type, &input, message));

@@ -63,7 +63,7 @@ typedef struct {
     bool is_double, symmetric;
     qd_storage storage;
     qd_dtype scale_dtype;
-} qd_rule;
+} qd_range_rule;
 
 /* The kernels that exist in f32, for codes of up to 16 bits, and again in f64, for everything else. */
 typedef struct {
@@ -116,7 +116,7 @@ typedef struct {
     int64_t (*find_outside)(int bits, const void *data, int64_t count, uint64_t min, uint64_t span);
 
     /* The scales still want rounding to their dtype. Returns false if a reach is not finite. */
-    bool (*solve)(const qd_rule *rule, const double *below, const double *above, int64_t count,
+    bool (*solve)(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
                   double *scales, double *zero_points);
 
     /* The three steps of a round of the search. `sums` has QD_SUMS_OF_A_TRIAL entries for each trial. */

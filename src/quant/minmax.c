@@ -164,8 +164,8 @@ static bool solve(const search *in) {
     const qd_plan *plan = in->slab->plan;
     const qd_params *params = &plan->params;
     const qd_kernels *kernels = in->slab->kernels;
-    const qd_rule rule = {plan->job.profile, plan->job.dtype == QD_F64, plan->symmetric, params->storage,
-                          params->scales.dtype};
+    const qd_range_rule rule = {plan->job.profile, plan->job.dtype == QD_F64, plan->symmetric,
+                                params->storage, params->scales.dtype};
     for (int64_t scale = in->first_scale; scale < in->end_scale; scale += SOLVED_AT_ONCE) {
         const int64_t count = QD_MIN(in->end_scale - scale, SOLVED_AT_ONCE);
         double below[SOLVED_AT_ONCE], above[SOLVED_AT_ONCE], scales[SOLVED_AT_ONCE],

@@ -68,10 +68,10 @@ qd_code qd_scheme_params(const qd_scheme *scheme, qd_profile profile, qd_dtype d
 
 void qd_range_params(qd_profile profile, const qd_storage *storage, float min, float max, double *scale,
                      int64_t *zero_point) {
-    const qd_rule rule = {.profile = profile,
-                          .symmetric = qd_traits(storage->dtype)->is_float,
-                          .storage = *storage,
-                          .scale_dtype = QD_F32};
+    const qd_range_rule rule = {.profile = profile,
+                                .symmetric = qd_traits(storage->dtype)->is_float,
+                                .storage = *storage,
+                                .scale_dtype = QD_F32};
     const double below = min < 0 ? -min : 0, above = max > 0 ? max : 0;
     const double magnitude = QD_MAX(below, above);
     double code = 0;

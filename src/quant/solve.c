@@ -36,7 +36,7 @@ qd_code qd_goal_check(const qd_goal *goal, qd_error *error) {
     return QD_OK;
 }
 
-qd_grid qd_grid_of(const qd_rule *rule, double below, double above) {
+qd_grid qd_grid_of(const qd_range_rule *rule, double below, double above) {
     below = below > 0 ? (float)below : 0;
     above = above > 0 ? (float)above : 0;
     if (rule->symmetric)
@@ -83,7 +83,7 @@ static qd_code check_solvable(const qd_summary *summary, const qd_scheme *scheme
     return QD_OK;
 }
 
-static qd_grid choose(const qd_distribution *distribution, const qd_goal *goal, const qd_rule *rule,
+static qd_grid choose(const qd_distribution *distribution, const qd_goal *goal, const qd_range_rule *rule,
                       const qd_grid *widest) {
     switch (goal->method) {
     case QD_RANGE_PERCENTILE: {
@@ -105,7 +105,7 @@ static qd_grid choose(const qd_distribution *distribution, const qd_goal *goal, 
 
 /* Gives an estimate of the noise. Only the channels' ranges are known, so each is taken to have as many
  * values as the others, with errors that are uniform over a step or, if it is narrower, over its range. */
-static double solve_channels(const qd_summary *summary, const qd_rule *rule, double *scales,
+static double solve_channels(const qd_summary *summary, const qd_range_rule *rule, double *scales,
                              int64_t *zero_points) {
     double squares = 0, live = 0;
     for (int64_t channel = 0; channel < summary->channels.count; channel++) {
@@ -130,10 +130,10 @@ qd_code qd_distribution_solve(const qd_distribution *distribution, const qd_goal
     qd_params *params = &solution->params;
     QD_TRY(qd_scheme_params(&whole, goal->profile, QD_F32, &(qd_shape){0}, params, error));
     const bool is_float = qd_traits(params->storage.dtype)->is_float;
-    const qd_rule rule = {.profile = goal->profile,
-                          .symmetric = whole.symmetric || is_float,
-                          .storage = params->storage,
-                          .scale_dtype = params->scales.dtype};
+    const qd_range_rule rule = {.profile = goal->profile,
+                                .symmetric = whole.symmetric || is_float,
+                                .storage = params->storage,
+                                .scale_dtype = params->scales.dtype};
     params->scales = (qd_array){QD_F64, scales};
     params->zero_points = (qd_array){QD_I64, zero_points};
 

@@ -66,16 +66,19 @@ typedef struct {
 } qd_grid;
 
 /* By the profile's rule. A symmetric rule takes the greater reach for both. */
-qd_grid qd_grid_of(const qd_rule *rule, double below, double above);
+qd_grid qd_grid_of(const qd_range_rule *rule, double below, double above);
 
 /* The magnitude of a side's code number `step`. */
 double qd_grid_level(const qd_grid *grid, int64_t step);
 
 /* solve_predict.c: the sum of squared errors, and the number of values that saturate. */
 double qd_predict_noise(const qd_distribution *distribution, const qd_grid *grid);
-double qd_predict_clipped(const qd_distribution *distribution, const qd_rule *rule, const qd_grid *grid);
+double qd_predict_clipped(const qd_distribution *distribution, const qd_range_rule *rule,
+                          const qd_grid *grid);
 
 /* The methods, each in a file of its own. `widest` is the grid of minmax, and no result reaches past it. */
-qd_grid qd_solve_percentile(const qd_distribution *distribution, const qd_rule *rule, double percentile);
-qd_grid qd_solve_entropy(const qd_distribution *distribution, const qd_rule *rule, const qd_grid *widest);
-qd_grid qd_solve_mse(const qd_distribution *distribution, const qd_rule *rule, const qd_grid *widest);
+qd_grid qd_solve_percentile(const qd_distribution *distribution, const qd_range_rule *rule,
+                            double percentile);
+qd_grid qd_solve_entropy(const qd_distribution *distribution, const qd_range_rule *rule,
+                         const qd_grid *widest);
+qd_grid qd_solve_mse(const qd_distribution *distribution, const qd_range_rule *rule, const qd_grid *widest);

@@ -52,7 +52,8 @@ static double divergence(const histogram *bars, int kept, int codes) {
                      log(inside / (bars->used[kept - 1] - bars->used[first] + 1));
 }
 
-qd_grid qd_solve_entropy(const qd_distribution *distribution, const qd_rule *rule, const qd_grid *widest) {
+qd_grid qd_solve_entropy(const qd_distribution *distribution, const qd_range_rule *rule,
+                         const qd_grid *widest) {
     const double reach = QD_MAX(widest->reach[QD_ABOVE], widest->reach[QD_BELOW]);
     /* A float's codes are as close, relatively, under every scale, so clipping gains nothing. */
     if (reach == 0 || qd_traits(widest->codes)->is_float)

@@ -15,7 +15,7 @@ enum {
 
 typedef struct {
     const qd_side *sides;
-    const qd_rule *rule;
+    const qd_range_rule *rule;
     const qd_grid *widest;
     qd_grid best;
     double least_noise;
@@ -139,7 +139,7 @@ static void follow_dips(search *in, const double *noises, double ratio) {
     }
 }
 
-qd_grid qd_solve_mse(const qd_distribution *distribution, const qd_rule *rule, const qd_grid *widest) {
+qd_grid qd_solve_mse(const qd_distribution *distribution, const qd_range_rule *rule, const qd_grid *widest) {
     const double widest_noise = qd_predict_noise(distribution, widest);
     if (widest_noise == 0)
         return *widest;

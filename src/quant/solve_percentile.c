@@ -30,7 +30,8 @@ static double quantile(const qd_distribution *distribution, bool by_magnitude, d
     return lower + (sorted_at(distribution, by_magnitude, before + 1) - lower) * (index - before);
 }
 
-qd_grid qd_solve_percentile(const qd_distribution *distribution, const qd_rule *rule, double percentile) {
+qd_grid qd_solve_percentile(const qd_distribution *distribution, const qd_range_rule *rule,
+                            double percentile) {
     const double clipped = (100 - percentile) / 100;
     if (rule->symmetric)
         return qd_grid_of(rule, 0, quantile(distribution, true, 1 - clipped));

@@ -49,7 +49,7 @@ double qd_predict_noise(const qd_distribution *distribution, const qd_grid *grid
 
 /* The greatest magnitude that does not saturate. Many values can lie right on that edge, as the maximum does
  * in symmetric i4, so the profile's own arithmetic is asked about the f32s around it. */
-static float last_unclipped(const qd_rule *rule, const qd_grid *grid, int which) {
+static float last_unclipped(const qd_range_rule *rule, const qd_grid *grid, int which) {
     const int64_t steps = grid->steps[which];
     const double top = qd_grid_level(grid, steps);
     const double edge = top + (steps ? top - qd_grid_level(grid, steps - 1) : grid->scale) / 2;
@@ -73,7 +73,8 @@ static float last_unclipped(const qd_rule *rule, const qd_grid *grid, int which)
     return qd_value_of_rank(QD_MAX(first + PROBES - 1 - (int32_t)tally.clipped, 0));
 }
 
-double qd_predict_clipped(const qd_distribution *distribution, const qd_rule *rule, const qd_grid *grid) {
+double qd_predict_clipped(const qd_distribution *distribution, const qd_range_rule *rule,
+                          const qd_grid *grid) {
     return qd_tail(&distribution->sides[QD_ABOVE], last_unclipped(rule, grid, QD_ABOVE)).count +
            qd_tail(&distribution->sides[QD_BELOW], last_unclipped(rule, grid, QD_BELOW)).count;
 }

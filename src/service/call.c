@@ -117,7 +117,7 @@ static qd_code read_message(qd_call *call, const void *bytes, size_t size) {
     if (!call->operation->tensor_handler)
         return QD_OK;
     call->flow.request = call->request;
-    const qd_tensor_list tensors = qd_tensors_field(call->request);
+    const qd_tensor_field tensors = qd_tensors_field(call->request);
     QD_TRY(
         qd_tensors_read(*tensors.items, *tensors.count, &context->arena, &call->flow.input, &context->error));
     return qd_spans_bind(&call->flow, &call->shared_bytes);

@@ -12,10 +12,10 @@
 #include <time.h>
 #include <unistr.h>
 
-static qd_code start_page(int32_t size, qd_page *page, qd_error *error) {
+static qd_code start_page(int32_t size, qd_listing *page, qd_error *error) {
     if (size < 0)
         return qd_invalid(error, "page_size is %d; it must be 1 to %d", size, QD_MAX_PAGE_SIZE);
-    *page = (qd_page){.size = size ? (size_t)QD_MIN(size, QD_MAX_PAGE_SIZE) : QD_DEFAULT_PAGE_SIZE};
+    *page = (qd_listing){.size = size ? (size_t)QD_MIN(size, QD_MAX_PAGE_SIZE) : QD_DEFAULT_PAGE_SIZE};
     return QD_OK;
 }
 
@@ -31,7 +31,7 @@ static char *time_text(int64_t milliseconds, qd_arena *arena) {
     return qd_sprintf(arena, "%s.%03dZ", text, (int)(milliseconds % 1000));
 }
 
-static qd_code describe_page(qd_context *context, const qd_page *page, Quantd__V1__VersionInfo ***result,
+static qd_code describe_page(qd_context *context, const qd_listing *page, Quantd__V1__VersionInfo ***result,
                              size_t *count) {
     qd_arena *arena = &context->arena;
     Quantd__V1__VersionInfo **infos =
@@ -82,7 +82,7 @@ static qd_code write_name_token(qd_context *context, const char *name, char **to
 qd_code qd_list_models(qd_context *context, const void *request, void *reply) {
     const Quantd__V1__ListModelsRequest *list = request;
     Quantd__V1__ListModelsResponse *listed = reply;
-    qd_page page;
+    qd_listing page;
     char *after;
     QD_TRY(start_page(list->page_size, &page, &context->error));
     QD_TRY(read_name_token(context, list->page_token, &after));
@@ -97,7 +97,7 @@ qd_code qd_list_calibrations(qd_context *context, const void *request, void *rep
     const Quantd__V1__ListCalibrationsRequest *list = request;
     Quantd__V1__ListCalibrationsResponse *listed = reply;
     qd_arena *arena = &context->arena;
-    qd_page page;
+    qd_listing page;
     char *after;
     QD_TRY(start_page(list->page_size, &page, &context->error));
     QD_TRY(read_name_token(context, list->page_token, &after));
@@ -124,7 +124,7 @@ qd_code qd_list_calibrations(qd_context *context, const void *request, void *rep
 qd_code qd_list_versions(qd_context *context, const void *request, void *reply) {
     const Quantd__V1__ListVersionsRequest *list = request;
     Quantd__V1__ListVersionsResponse *listed = reply;
-    qd_page page;
+    qd_listing page;
     QD_TRY(qd_check_model_name(list->model, &context->error));
     QD_TRY(start_page(list->page_size, &page, &context->error));
     if (list->page_token[strspn(list->page_token, "0123456789")])

@@ -76,7 +76,7 @@ static qd_code make_room_for_scales(qd_context *context, qd_plan *plan) {
     return QD_OK;
 }
 
-static qd_code plan_tensor(qd_flow *flow, qd_rule rule, qd_tensor *tensor) {
+static qd_code plan_tensor(qd_flow *flow, qd_treatment rule, qd_tensor *tensor) {
     qd_context *context = flow->context;
     quantizer *state = flow->state;
     qd_job job = state->options;
@@ -106,7 +106,7 @@ static qd_code plan_tensor(qd_flow *flow, qd_rule rule, qd_tensor *tensor) {
 
 static qd_code open_tensor(qd_flow *flow, size_t index, const qd_plan **cuts) {
     quantizer *state = flow->state;
-    const qd_rule rule = state->rules.items[index];
+    const qd_treatment rule = state->rules.items[index];
     qd_tensor *tensor = &flow->output.items[index];
     *tensor = flow->input.items[index];
     if (!flow->output.is_quantized)

@@ -5,10 +5,10 @@ enum {
     JOIN_BELOW = 16 * 1024
 };
 
-qd_tensor_list qd_tensors_field(ProtobufCMessage *message) {
+qd_tensor_field qd_tensors_field(ProtobufCMessage *message) {
     const ProtobufCFieldDescriptor *field = qd_field_named(message, "tensors");
-    return (qd_tensor_list){qd_field_at(message, field),
-                            (size_t *)((char *)message + field->quantifier_offset)};
+    return (qd_tensor_field){qd_field_at(message, field),
+                             (size_t *)((char *)message + field->quantifier_offset)};
 }
 
 static void *value_of(const ProtobufCMessage *message, const char *name) {
@@ -33,7 +33,7 @@ static qd_code write_tensor_file(qd_call *call) {
 static qd_code put_tensors_in_reply(qd_call *call) {
     qd_context *context = &call->context;
     const qd_tensors *tensors = &call->flow.output;
-    const qd_tensor_list list = qd_tensors_field(call->reply);
+    const qd_tensor_field list = qd_tensors_field(call->reply);
     *list.count = tensors->count;
     *list.items = qd_messages_new(&quantd__v1__tensor__descriptor, tensors->count, &context->arena);
     if (!*list.items)

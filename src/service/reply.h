@@ -14,6 +14,6 @@ static inline const ProtobufCFieldDescriptor *qd_field_named(const ProtobufCMess
 typedef struct {
     Quantd__V1__Tensor ***items;
     size_t *count;
-} qd_tensor_list;
+} qd_tensor_field;
 
-qd_tensor_list qd_tensors_field(ProtobufCMessage *message);
+qd_tensor_field qd_tensors_field(ProtobufCMessage *message);

@@ -23,7 +23,7 @@ static bool any_has_params(const qd_tensors *tensors) {
 }
 
 /* Gives each tensor its own parameters, and lists those that need the request's. */
-static size_t list_undecided(const qd_sources *sources, const qd_tensors *tensors, qd_rule *rules,
+static size_t list_undecided(const qd_sources *sources, const qd_tensors *tensors, qd_treatment *rules,
                              size_t *undecided) {
     const bool dequantizes = sources->direction == QD_DEQUANTIZE;
     /* A checkpoint holds tensors of other kinds, and so may a Quantize reply that comes back as a request. */
@@ -67,13 +67,13 @@ static qd_code resolve(qd_context *context, const qd_sources *sources, const qd_
                               "tensor \"%.200s\": the model has a scheme for it and no scales; send the "
                               "params that Quantize answered",
                               names[index]);
-        rules->items[undecided[index]] = (qd_rule){found[index].params, found[index].scheme};
+        rules->items[undecided[index]] = (qd_treatment){found[index].params, found[index].scheme};
     }
     return QD_OK;
 }
 
 /* Reads the request's params, type or scheme. In Dequantize the default storage depends on the codes. */
-static qd_code read_rule(qd_context *context, const qd_sources *sources, qd_dtype codes, qd_rule *rule) {
+static qd_code read_rule(qd_context *context, const qd_sources *sources, qd_dtype codes, qd_treatment *rule) {
     qd_error *error = &context->error;
     union {
         qd_mlir_type type;
@@ -81,7 +81,8 @@ static qd_code read_rule(qd_context *context, const qd_sources *sources, qd_dtyp
     } *read = qd_alloc(&context->arena, sizeof *read);
     if (!read)
         return qd_no_room(&context->arena, error);
-    *rule = sources->scheme ? (qd_rule){.scheme = &read->scheme} : (qd_rule){.params = &read->type.params};
+    *rule = sources->scheme ? (qd_treatment){.scheme = &read->scheme}
+                            : (qd_treatment){.params = &read->type.params};
     if (sources->scheme)
         QD_TRY_IN(qd_read_scheme(sources->scheme, &read->scheme, error), error, "scheme");
     else if (sources->params)
@@ -92,8 +93,8 @@ static qd_code read_rule(qd_context *context, const qd_sources *sources, qd_dtyp
 }
 
 static qd_code share_rule(qd_context *context, const qd_sources *sources, const qd_tensors *tensors,
-                          const size_t *undecided, size_t count, qd_rule *rules) {
-    qd_rule by_codes[QD_DTYPE_COUNT] = {0};
+                          const size_t *undecided, size_t count, qd_treatment *rules) {
+    qd_treatment by_codes[QD_DTYPE_COUNT] = {0};
     if (count == 0) /* a mistake is an error even where no tensor would meet it */
         return read_rule(context, sources, QD_I32, by_codes);
     for (size_t index = 0; index < count; index++) {
@@ -112,7 +113,7 @@ qd_code qd_rules_decide(qd_context *context, const qd_sources *sources, const qd
     if (count_sources(sources) > 1)
         return qd_invalid(error, "more than one of %s is given; give one", source_names(sources));
     *rules = (qd_rules){
-        .items = QD_NEW(&context->arena, qd_rule, tensors->count), .profile = QD_ONNX, .model = ""};
+        .items = QD_NEW(&context->arena, qd_treatment, tensors->count), .profile = QD_ONNX, .model = ""};
     size_t *undecided = QD_NEW(&context->arena, size_t, tensors->count);
     if (!rules->items || !undecided)
         return qd_no_room(&context->arena, error);

@@ -19,10 +19,10 @@ typedef struct {
 typedef struct {
     const qd_params *params;
     const qd_scheme *scheme;
-} qd_rule;
+} qd_treatment;
 
 typedef struct {
-    qd_rule *items; /* one for each tensor */
+    qd_treatment *items; /* one for each tensor */
     qd_profile profile;
     const char *model; /* the exact version, or "" */
 } qd_rules;

@@ -168,7 +168,7 @@ qd_code qd_store_read_summaries(qd_store *store, const qd_selection *selection, 
     return qd_end(transaction, read_summaries(transaction, selection, visit, argument, error));
 }
 
-static qd_code list(qd_transaction *transaction, const char *after, qd_arena *arena, qd_page *page,
+static qd_code list(qd_transaction *transaction, const char *after, qd_arena *arena, qd_listing *page,
                     qd_error *error) {
     page->calibrations = QD_NEW(arena, qd_calibration, page->size);
     if (!page->calibrations)
@@ -190,7 +190,7 @@ static qd_code list(qd_transaction *transaction, const char *after, qd_arena *ar
     return QD_OK;
 }
 
-qd_code qd_store_list_calibrations(qd_store *store, const char *after, qd_arena *arena, qd_page *page,
+qd_code qd_store_list_calibrations(qd_store *store, const char *after, qd_arena *arena, qd_listing *page,
                                    qd_error *error) {
     qd_transaction *transaction;
     QD_TRY(qd_begin_read(store, &transaction, error));

@@ -64,7 +64,7 @@ typedef struct qd_calibration {
 } qd_calibration;
 
 /* The calibrations whose names sort after `after`, by name. */
-qd_code qd_store_list_calibrations(qd_store *store, const char *after, qd_arena *arena, qd_page *page,
+qd_code qd_store_list_calibrations(qd_store *store, const char *after, qd_arena *arena, qd_listing *page,
                                    qd_error *error);
 
 qd_code qd_store_delete_calibration(qd_store *store, const char *name, qd_error *error);

@@ -93,12 +93,12 @@ typedef struct {
     struct qd_calibration *calibrations; /* instead, in a list of those */
     size_t count;
     bool more;
-} qd_page;
+} qd_listing;
 
 /* The latest version of each model whose name sorts after `after`, by name. */
-qd_code qd_store_list_models(qd_store *store, const char *after, qd_arena *arena, qd_page *page,
+qd_code qd_store_list_models(qd_store *store, const char *after, qd_arena *arena, qd_listing *page,
                              qd_error *error);
 
 /* A model's versions below `before`, newest first. */
 qd_code qd_store_list_versions(qd_store *store, const char *name, int64_t before, qd_arena *arena,
-                               qd_page *page, qd_error *error);
+                               qd_listing *page, qd_error *error);

@@ -172,7 +172,7 @@ static qd_code read_labels(qd_transaction *transaction, qd_version *version, qd_
 }
 
 /* Reads rows of name, version, time and author. */
-static qd_code read_page(qd_transaction *transaction, qd_row *row, qd_arena *arena, qd_page *page,
+static qd_code read_page(qd_transaction *transaction, qd_row *row, qd_arena *arena, qd_listing *page,
                          qd_error *error) {
     page->versions = QD_NEW(arena, qd_version, page->size);
     if (!page->versions)
@@ -192,7 +192,7 @@ static qd_code read_page(qd_transaction *transaction, qd_row *row, qd_arena *are
     return QD_OK;
 }
 
-static qd_code list_models(qd_transaction *transaction, const char *after, qd_arena *arena, qd_page *page,
+static qd_code list_models(qd_transaction *transaction, const char *after, qd_arena *arena, qd_listing *page,
                            qd_error *error) {
     qd_row *row;
     /* CROSS fixes the order of the loops: one look-up for each model, whatever its number of versions. */
@@ -204,7 +204,7 @@ static qd_code list_models(qd_transaction *transaction, const char *after, qd_ar
     return read_page(transaction, row, arena, page, error);
 }
 
-qd_code qd_store_list_models(qd_store *store, const char *after, qd_arena *arena, qd_page *page,
+qd_code qd_store_list_models(qd_store *store, const char *after, qd_arena *arena, qd_listing *page,
                              qd_error *error) {
     qd_transaction *transaction;
     QD_TRY(qd_begin_read(store, &transaction, error));
@@ -212,7 +212,7 @@ qd_code qd_store_list_models(qd_store *store, const char *after, qd_arena *arena
 }
 
 static qd_code list_versions(qd_transaction *transaction, const char *name, int64_t before, qd_arena *arena,
-                             qd_page *page, qd_error *error) {
+                             qd_listing *page, qd_error *error) {
     QD_TRY(require(transaction, (qd_reference){.name = name}, error));
     qd_row *row;
     QD_TRY(qd_query(transaction, &row,
@@ -223,7 +223,7 @@ static qd_code list_versions(qd_transaction *transaction, const char *name, int6
 }
 
 qd_code qd_store_list_versions(qd_store *store, const char *name, int64_t before, qd_arena *arena,
-                               qd_page *page, qd_error *error) {
+                               qd_listing *page, qd_error *error) {
     qd_transaction *transaction;
     QD_TRY(qd_begin_read(store, &transaction, error));
     return qd_end(transaction, list_versions(transaction, name, before, arena, page, error));

@@ -88,7 +88,7 @@ static void describe(const qd_tensor *tensor, qd_buffer *query) {
 
 static qd_code as_file(rig_request *form, ProtobufCMessage *message, int media, qd_arena *arena) {
     const qd_tensor_format *format = qd_media_types[media].file;
-    const qd_tensor_list list = qd_tensors_field(message);
+    const qd_tensor_field list = qd_tensors_field(message);
     qd_error error;
     qd_tensors tensors;
     json_t *root;

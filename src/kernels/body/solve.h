@@ -15,7 +15,7 @@ typedef struct {
     bool may_overflow; /* the width of a range */
 } rule_terms;
 
-STAGE rule_terms terms_of(const qd_rule *rule) {
+STAGE rule_terms terms_of(const qd_range_rule *rule) {
     const qd_storage *storage = &rule->storage;
     const bool is_unsigned = storage->dtype == QD_U8 || storage->dtype == QD_U16 || storage->dtype == QD_U32;
     const double middle = (double)(storage->min + storage->max) / 2;
@@ -76,13 +76,13 @@ STAGE void solve_all(qd_profile profile, bool symmetric, rule_terms terms, const
     }
 }
 
-static bool reach_within(const qd_rule *rule, const double *below, const double *above, int64_t count,
+static bool reach_within(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
                          double limit) {
     return !any_outside(64, above, 0, count, 0, qd_double_bits(limit)) &&
            (rule->symmetric || !any_outside(64, below, 0, count, 0, qd_double_bits(limit)));
 }
 
-static bool solve(const qd_rule *rule, const double *below, const double *above, int64_t count,
+static bool solve(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
                   double *scales, double *zero_points) {
     const bool is_usual = !rule->is_double && reach_within(rule, below, above, count, FLT_MAX / 2);
     if (!is_usual && !reach_within(rule, below, above, count, DBL_MAX))
