@@ -11,11 +11,19 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QUANTD_TEST_BUILD", ROOT / "build")).resolve()
 BINARY = BUILD / "quantd"
 # Sanitizers take memory of their own, so bounds on it mean nothing under them.
 SANITIZED = "QUANTD_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
+
+FULL = bool(os.environ.get("QUANTD_TEST_FULL"))
+# torch is large and slow to import, so CI runs the small tests that need it once, without sanitizers.
+WITH_TORCH = FULL or bool(os.environ.get("QUANTD_TEST_TORCH"))
+needs_full = pytest.mark.skipif(not FULL, reason="needs QUANTD_TEST_FULL=1")
+needs_torch = pytest.mark.skipif(not WITH_TORCH, reason="needs QUANTD_TEST_TORCH=1")
 
 
 def free_port():

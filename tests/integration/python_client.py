@@ -8,11 +8,9 @@ import subprocess
 import sys
 import threading
 
-import pytest
 from harness import ROOT
 
 PACKAGE = ROOT / "clients/python"
-needs_full = pytest.mark.skipif(not os.environ.get("QUANTD_TEST_FULL"), reason="needs QUANTD_TEST_FULL=1")
 
 
 def code_blocks(page):

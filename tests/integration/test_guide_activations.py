@@ -5,10 +5,10 @@ import runpy
 import numpy as np
 import onnxruntime
 import pytest
-from harness import free_port
+from harness import free_port, needs_full
 from onnx_graphs import Batches, save_small_graph, used_params
 from onnxruntime.quantization import CalibrationMethod, QuantType, quantize_static
-from python_client import code_blocks, finish, needs_full, start_python
+from python_client import code_blocks, finish, start_python
 
 SMALL_DATA = """
 import numpy as np

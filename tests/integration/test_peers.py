@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
+from harness import needs_torch
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization.quant_utils import compute_scale_zp, get_qmin_qmax_for_qType
 
@@ -119,8 +120,10 @@ def test_onnx_runtime_scales(daemon, storage, symmetric):
 
 @pytest.mark.parametrize("layout", ["per-tensor", "first axis", "last axis"])
 @pytest.mark.parametrize("storage", ["i4", "i8", "u8", "i16"])
+@needs_torch
 def test_torch_fake_quantize(daemon, storage, layout):
-    torch = pytest.importorskip("torch")
+    import torch
+
     values, scales, zero_points, params = sample(storage, layout)
     bounds = ml_dtypes.iinfo(STORAGE[storage])
     arguments = torch.tensor(values), torch.tensor(scales), torch.tensor(zero_points, dtype=torch.int32)
@@ -134,8 +137,10 @@ def test_torch_fake_quantize(daemon, storage, layout):
 
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize("storage", ["i4", "u4", "i8", "u8"])
+@needs_torch
 def test_torch_scales(daemon, storage, symmetric):
-    torch = pytest.importorskip("torch")
+    import torch
+
     bounds = ml_dtypes.iinfo(STORAGE[storage])
     observer = torch.ao.quantization.PerChannelMinMaxObserver(
         dtype=torch.int8 if bounds.min else torch.uint8,

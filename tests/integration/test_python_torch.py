@@ -1,16 +1,16 @@
 """torch tensors through the client, and quantd.torch."""
 
 import copy
-import os
 import threading
 import weakref
 
 import numpy as np
 import pytest
+from harness import WITH_TORCH
 from python_client import code_blocks
 
-if not os.environ.get("QUANTD_TEST_FULL"):
-    pytest.skip("needs QUANTD_TEST_FULL=1", allow_module_level=True)
+if not WITH_TORCH:
+    pytest.skip("needs QUANTD_TEST_TORCH=1", allow_module_level=True)
 
 import quantd.torch
 import torch
