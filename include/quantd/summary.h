@@ -76,7 +76,8 @@ QD_API qd_code qd_observer_bytes(const qd_observation *observation, size_t *byte
 QD_API qd_observer *qd_observer_init(void *memory, const qd_observation *observation);
 
 /* Counts the elements from `first` up to `end`, at any alignment. Slabs may come in any order, but no
- * element twice. Threads each take an observer of their own, and merge the summaries. */
+ * element twice. Threads each take an observer of their own, and merge the summaries. Some elements are read
+ * again, so where they may change meanwhile, the summary needs qd_summary_check. */
 QD_API void qd_observe(qd_observer *observer, int64_t first, int64_t end, const void *input);
 
 /* Ends the observer. The summary points into its memory. */

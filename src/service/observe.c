@@ -62,6 +62,10 @@ static qd_code observe_slab(qd_flow *flow, size_t index, int64_t first, int64_t 
         return QD_OK;
     qd_summary summary;
     QD_TRY(qd_observers_finish(&state->observers, &summary, &flow->context->error));
+    /* A stored summary that disagrees with itself could be neither read nor added to. */
+    if (tensor->shared && qd_summary_check(&summary, &flow->context->error) != QD_OK)
+        return qd_invalid(&flow->context->error,
+                          "it changed while it was read; leave shared memory alone until the reply");
     return qd_gather(state->gathering, tensor->name, &summary);
 }
 

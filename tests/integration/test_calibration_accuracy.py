@@ -1,14 +1,13 @@
 """What Solve says from a summary, beside what the raw values give. `pytest -rP` prints the margins."""
 
 import inspect
-import os
 
 import ml_dtypes
 import numpy as np
 import pytest
 from calibration_calls import Calibration
+from harness import needs_full, needs_torch
 
-needs_torch = pytest.mark.skipif(not os.environ.get("QUANTD_TEST_FULL"), reason="needs QUANTD_TEST_FULL=1")
 DTYPES = {"f32": np.float32, "bf16": ml_dtypes.bfloat16}
 SCHEMES = [
     {"storage": "i4", "symmetric": True},
@@ -165,8 +164,8 @@ def resnet18():
     scope="module",
     params=[
         synthetic,
-        pytest.param(distilgpt2, marks=needs_torch),
-        pytest.param(resnet18, marks=needs_torch),
+        pytest.param(distilgpt2, marks=needs_full),
+        pytest.param(resnet18, marks=needs_full),
     ],
 )
 def activations(request):

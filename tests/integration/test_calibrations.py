@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import itertools
 import json
-import os
 import re
 import shutil
 import threading
@@ -16,11 +15,11 @@ import numpy as np
 import pytest
 from calibration_calls import Calibration, expected_summary, message
 from command_line import CONFLICT, NOT_FOUND, quantd, rows
-from harness import ROOT, SANITIZED, Daemon
+from harness import ROOT, SANITIZED, Daemon, needs_torch
 from model_calls import Model, affine, pin
 from wire import NPY, npy
 
-FULL = os.environ.get("QUANTD_TEST_FULL") == "1"
+
 METHODS = ("minmax", "percentile", "entropy", "mse")
 ONE_TWO = {"name": "x", "count": 2, "min": 1, "max": 2, "keys": [260096, 262144], "counts": [1, 1]}
 
@@ -264,7 +263,7 @@ def test_merge_takes_the_counts_of_whole_keys(calibration):
     assert calibration.summaries() == [expected_summary(values)]
 
 
-@pytest.mark.skipif(not FULL, reason="needs QUANTD_TEST_FULL=1")
+@needs_torch
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_manuals_summariser_agrees_with_observe(calibration, dtype):
     import torch

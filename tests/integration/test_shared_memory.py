@@ -224,6 +224,38 @@ def test_rewriting_and_closing_a_region_in_use_harms_nobody(host):
     wait_until(lambda: metric(host, "shared_memory_bytes") == 0)
 
 
+@pytest.mark.parametrize(("dtype", "huge"), [("f32", 1e30), ("f64", 1e300)])
+def test_a_tensor_that_changes_while_it_is_observed_cannot_damage_a_calibration(host, dtype, huge):
+    count, stop = 10000, threading.Event()
+    with Region(host, 8 * count) as region:
+        values = region.array(f"float{dtype[1:]}", 0, count)
+        values[:] = 1
+        # One assignment to this writes the first element a million times.
+        first = np.lib.stride_tricks.as_strided(values, [1 << 20], [0])
+        flicker = np.tile(np.array([1, 1, -huge, -huge], values.dtype), 1 << 18)
+
+        def rewrite():
+            while not stop.is_set():
+                first[:] = flicker
+
+        writer = threading.Thread(target=rewrite)
+        writer.start()
+        try:
+            for number in range(200):
+                tensor = {"name": "x", "dtype": dtype, "shape": [count], "shared": region.span(0, values.nbytes)}
+                reply = post(host, f"/v1/calibrations/{number}/observe", {"tensors": [tensor]})
+                stored = host.call(f"GET /v1/calibrations/{number}")
+                if reply.status != 200:
+                    reply.fails(400, "invalid_argument", '"x"', "changed while it was read")
+                    stored.fails(404, "not_found")
+                    continue
+                [summary] = stored.ok().json()["tensors"]
+                assert summary["count"] + summary["nonfinite"] + summary["ignored"] == count
+        finally:
+            stop.set()
+            writer.join()
+
+
 def test_regions_do_not_hold_up_a_shutdown(tmp_path):
     with Daemon(tmp_path, "--listen", f"unix:{tmp_path}/s", "--shutdown-timeout", 3600) as daemon:
         daemon.path = str(tmp_path / "s")
