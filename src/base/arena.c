@@ -32,13 +32,18 @@ struct qd_cleanup {
     void *object;
 };
 
+static bool is_within(qd_arena *arena, size_t size, size_t held, size_t limit) {
+    if (size <= limit && held + size + HEADER <= limit)
+        return true;
+    arena->past_limit = limit;
+    return false;
+}
+
 static struct qd_block *add_block(qd_arena *arena, size_t size) {
-    const size_t limit = arena->limit ? arena->limit : SIZE_MAX / 2;
-    if (size > limit || arena->held + size + HEADER > limit) {
-        arena->past_limit = true;
+    qd_account *account = arena->account;
+    if (account && (account->is_cancelled || !is_within(arena, size, account->held, account->limit)))
         return NULL;
-    }
-    if (arena->is_cancelled && *arena->is_cancelled)
+    if (!is_within(arena, size, arena->held, arena->limit ? arena->limit : SIZE_MAX / 2))
         return NULL;
     size += HEADER;
     struct qd_block *block = arena->heap ? arena->heap->acquire(arena->heap, &size) : malloc(size);
@@ -49,12 +54,16 @@ static struct qd_block *add_block(qd_arena *arena, size_t size) {
         block->next->link = &block->next;
     arena->blocks = block;
     arena->held += size;
+    if (account)
+        account->held += size;
     ASAN_POISON_MEMORY_REGION((char *)block + HEADER, size - HEADER);
     return block;
 }
 
 static void release_block(qd_arena *arena, struct qd_block *block) {
     arena->held -= block->size;
+    if (arena->account)
+        arena->account->held -= block->size;
     ASAN_UNPOISON_MEMORY_REGION(block, block->size);
     if (arena->heap)
         arena->heap->release(arena->heap, block, block->size);
@@ -69,12 +78,16 @@ void qd_arena_close(qd_arena *arena) {
         next = block->next;
         release_block(arena, block);
     }
-    *arena = (qd_arena){.heap = arena->heap, .limit = arena->limit};
+    *arena = qd_scratch_of(arena);
+}
+
+/* Rounded past `size`, so that ASan has a gap to watch and an empty allocation has an address. */
+static size_t step_of(size_t size) {
+    return (size + ALIGNMENT) & ~(size_t)(ALIGNMENT - 1);
 }
 
 static char *take_small(qd_arena *arena, size_t size) {
-    /* Rounded past `size`, so that ASan has a gap to watch and an empty allocation has an address. */
-    const size_t step = (size + ALIGNMENT) & ~(size_t)(ALIGNMENT - 1);
+    const size_t step = step_of(size);
     if (!arena->next || step > (size_t)(arena->end - arena->next)) {
         const size_t usual = QD_MIN(QD_MAX(arena->held, SMALLEST_BLOCK), LARGEST_BLOCK) - HEADER;
         struct qd_block *block = add_block(arena, QD_MAX(usual, step));
@@ -100,8 +113,14 @@ void *qd_alloc(qd_arena *arena, size_t size) {
 }
 
 void qd_free(qd_arena *arena, void *memory, size_t size) {
-    if (!memory || size < OWN_BLOCK)
+    if (!memory)
         return;
+    if (size < OWN_BLOCK) {
+        if ((char *)memory + step_of(size) == arena->next)
+            arena->next = memory;
+        ASAN_POISON_MEMORY_REGION(memory, size);
+        return;
+    }
     struct qd_block *block = (struct qd_block *)((char *)memory - HEADER);
     *block->link = block->next;
     if (block->next)
@@ -159,7 +178,7 @@ bool qd_arena_defer(qd_arena *arena, void (*cleanup)(void *object), void *object
 void qd_arena_explain(const qd_arena *arena, qd_error *error) {
     if (arena->past_limit)
         qd_error_set(error, QD_TOO_LARGE, "this needs more than the %zu MiB of memory that it may use",
-                     (arena->limit ? arena->limit : SIZE_MAX / 2) >> 20);
+                     arena->past_limit >> 20);
     else
         qd_error_set(error, QD_RESOURCE_EXHAUSTED, "the memory budget is spent; try again shortly");
 }

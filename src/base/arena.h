@@ -14,13 +14,19 @@ typedef struct qd_heap {
     void (*release)(struct qd_heap *heap, void *block, size_t size);
 } qd_heap;
 
+/* What the arenas of one request share, on whichever threads they are. */
 typedef struct {
-    qd_heap *heap; /* NULL: malloc */
-    size_t limit;  /* on `held`; 0: none */
-    size_t held;   /* bytes taken from the heap */
-    /* Or NULL. Another thread sets it to stop the work, which then finds no more room. */
-    const atomic_bool *is_cancelled;
-    bool past_limit;
+    size_t limit; /* on `held` */
+    atomic_size_t held;
+    atomic_bool is_cancelled; /* set to stop the work, which then finds no more room */
+} qd_account;
+
+typedef struct {
+    qd_heap *heap;       /* NULL: malloc */
+    qd_account *account; /* or NULL */
+    size_t limit;        /* on `held`; 0: none */
+    size_t held;         /* bytes taken from the heap */
+    size_t past_limit;   /* the limit that an allocation would have passed, or 0 */
     char *next, *end;
     struct qd_block *blocks;
     struct qd_cleanup *cleanups;
@@ -28,7 +34,7 @@ typedef struct {
 
 /* An empty arena on the same budget, for what is needed only for a while. */
 static inline qd_arena qd_scratch_of(const qd_arena *arena) {
-    return (qd_arena){.heap = arena->heap, .limit = arena->limit};
+    return (qd_arena){.heap = arena->heap, .account = arena->account, .limit = arena->limit};
 }
 
 /* Runs the clean-ups, last first, and frees everything. The arena can be used again. */
@@ -43,13 +49,13 @@ char *qd_sprintf(qd_arena *arena, const char *format, ...) __attribute__((format
 
 #define QD_NEW(arena, type, count) ((type *)qd_calloc(arena, count, sizeof(type)))
 
-/* Hands a large allocation back early; a small one stays until the arena closes. `memory` may be NULL. */
+/* Hands an allocation back early, if it is large or the latest. `memory` may be NULL. */
 void qd_free(qd_arena *arena, void *memory, size_t size);
 
 /* Calls `cleanup(object)` when the arena closes. With no room to note that, calls it now and gives false. */
 bool qd_arena_defer(qd_arena *arena, void (*cleanup)(void *object), void *object);
 
-/* The error for a failed allocation: too large if it passed the arena's limit, else no room for now. */
+/* The error for a failed allocation: too large if it passed a limit, else no room for now. */
 void qd_arena_explain(const qd_arena *arena, qd_error *error);
 
 static inline qd_code qd_no_room(const qd_arena *arena, qd_error *error) {
@@ -59,7 +65,7 @@ static inline qd_code qd_no_room(const qd_arena *arena, qd_error *error) {
 
 /* For a long loop that allocates nothing: an error once the work is cancelled. */
 static inline qd_code qd_arena_proceed(const qd_arena *arena, qd_error *error) {
-    if (arena->is_cancelled && *arena->is_cancelled)
+    if (arena->account && arena->account->is_cancelled)
         return qd_fail(error, QD_CANCELED, "the request was cancelled");
     return QD_OK;
 }

@@ -108,9 +108,6 @@ static qd_code feed(qd_cli *cli, const qd_transfer *job, qd_call *call, char *pa
     if (ferror(job->input))
         return qd_fail(cli->error, QD_INTERNAL, "cannot read %s: %m", path);
     QD_TRY_IN(qd_local_step(cli, call, qd_call_read(call, last.data, last.size)), cli->error, "%s", path);
-    /* A reply in JSON names the model that made it, but carries the parameters too. */
-    if (is_operation(cli, "Dequantize"))
-        ((Quantd__V1__DequantizeRequest *)call->request)->model = "";
     QD_TRY_IN(qd_local_step(cli, call, qd_call_run(call)), cli->error, "%s", path);
     return QD_OK;
 }

@@ -52,6 +52,7 @@ static qd_code fit(const checker *state, const qd_resolution *says, qd_dtype dty
 
 static qd_code check_fit_and_target(checker *state, const qd_resolution *says,
                                     const qd_listed_tensor *tensor) {
+    QD_TRY(qd_arena_proceed(state->matcher.arena, state->error));
     if (says->skip)
         return QD_OK;
     qd_subject subject = {.name = tensor->name,

@@ -19,6 +19,18 @@ static bool is_port_of_pinned_op(const qd_model *model, const char *name) {
     return stem < length && qd_find_by_port(&model->pin_names, op) != QD_NO_INDEX;
 }
 
+/* A pin on `op:0` also takes `op`, but not the other ports, which would then lose the entry `op`. */
+static qd_code check_other_ports(qd_export *export, const qd_rule *rule) {
+    const qd_row *row = &export->rows[export->count - 1];
+    const qd_model *model = export->model;
+    if (model->tensors.count || row->says.pin == QD_NO_INDEX ||
+        strlen(model->pins[row->says.pin].name) <= strlen(rule->name))
+        return QD_OK;
+    return qd_export_note(export, row,
+                          qd_invalid(export->error, "it cannot tell the pinned port 0 from the other ports; "
+                                                    "pin the bare name, or list the model's tensors"));
+}
+
 qd_code qd_export_flatten(qd_export *export) {
     const qd_model *model = export->model;
     export->rows = QD_NEW(export->arena, qd_row, qd_model_mentions(model) + 1);
@@ -27,10 +39,12 @@ qd_code qd_export_flatten(qd_export *export) {
     QD_TRY(qd_names_init(&export->names, qd_model_mentions(model), export->arena, export->error));
     for (size_t index = 0; index < model->rule_count; index++) {
         const qd_rule *rule = &model->rules[index];
-        if (rule->is_regex)
+        if (rule->is_regex) {
             export->rows[export->count++] = (qd_row){rule->name, true, rule->says};
-        else
+        } else {
             QD_TRY(qd_export_add_name(export, rule->name));
+            QD_TRY(check_other_ports(export, rule));
+        }
     }
     for (size_t index = 0; index < model->pin_count; index++)
         QD_TRY(qd_export_add_name(export, model->pins[index].name));

@@ -37,10 +37,10 @@ typedef struct {
 } stack_space;
 
 static qd_arena scratch_arena(const qd_reader *reader, stack_space *space) {
-    return (qd_arena){.heap = reader->arena->heap,
-                      .limit = reader->arena->limit,
-                      .next = space->bytes,
-                      .end = space->bytes + sizeof space->bytes};
+    qd_arena scratch = qd_scratch_of(reader->arena);
+    scratch.next = space->bytes;
+    scratch.end = space->bytes + sizeof space->bytes;
+    return scratch;
 }
 
 static qd_code read_quoted(qd_reader *reader, const qd_path *path, qd_json_span piece, void *slot) {

@@ -224,13 +224,29 @@ static qd_code compile(compiler *state) {
     return model->pin_messages ? keep_document(model, document, error) : qd_no_room(&model->arena, error);
 }
 
+/* A model may outlive its request, so its blocks are not the budget's. But the request takes as much room,
+ * which it leaves untouched, or else many large models at once could exhaust the machine. */
+static void *acquire_billed(qd_heap *heap, size_t *size) {
+    qd_model_heap *billed = (qd_model_heap *)heap;
+    if (qd_alloc(billed->payer, *size))
+        return malloc(*size);
+    billed->arena->past_limit = billed->payer->past_limit;
+    return NULL;
+}
+
+static void release_billed(qd_heap *heap, void *block, size_t size) {
+    (void)heap, (void)size;
+    free(block);
+}
+
 qd_code qd_model_compile(const Quantd__V1__Model *document, qd_arena *arena, qd_model **result,
                          qd_error *error) {
     qd_model *model = malloc(sizeof *model);
     if (!model)
         return qd_no_room(arena, error);
     *model = (qd_model){.references = 1,
-                        .arena = {.limit = QD_MAX_MODEL_BYTES},
+                        .heap = {{acquire_billed, release_billed}, &model->arena, arena},
+                        .arena = {.heap = &model->heap.base, .limit = QD_MAX_MODEL_BYTES},
                         .profile = QD_ONNX,
                         .default_storage = qd_storage_of(QD_I8)};
     if (!qd_arena_defer(arena, qd_model_release, model))

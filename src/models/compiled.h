@@ -50,8 +50,14 @@ typedef struct {
     qd_names names;
 } qd_tensor_list;
 
+typedef struct {
+    qd_heap base;
+    qd_arena *arena, *payer; /* the model's, and that of the request which compiles it */
+} qd_model_heap;
+
 struct qd_model {
     atomic_size_t references;
+    qd_model_heap heap;
     qd_arena arena;
     char id[QD_MAX_MODEL_NAME + sizeof "@9223372036854775807"];
     int64_t version;

@@ -80,20 +80,38 @@ typedef struct {
     bool present;
 } side;
 
+struct remembered {
+    const qd_params *before, *after;
+    unsigned fields;
+};
+
 typedef struct {
     side before, after;
+    struct remembered *by_entry; /* of the model before */
     qd_names seen;
     qd_matcher matcher;
     Quantd__V1__DiffResponse *reply;
     qd_error *error;
 } comparison;
 
+/* A regex gives its scales, which may be millions, to any number of names. */
+static unsigned differences(comparison *state) {
+    const qd_resolution *before = &state->before.says, *after = &state->after.says;
+    if (!before->params || !after->params || before->entry == QD_NO_INDEX)
+        return qd_differences(before, after);
+    struct remembered *last = &state->by_entry[before->entry];
+    if (last->before != before->params || last->after != after->params)
+        *last = (struct remembered){before->params, after->params, qd_differences(before, after)};
+    return last->fields;
+}
+
 /* Notes what the two sides now hold about a name or a pattern, if it differs. */
 static qd_code compare(comparison *state, const char *name, bool is_regex, unsigned fields) {
     side *before = &state->before, *after = &state->after;
+    QD_TRY(qd_arena_proceed(state->matcher.arena, state->error));
     if (before->present != after->present)
         fields = 0;
-    else if (!(fields |= qd_differences(&before->says, &after->says)))
+    else if (!(fields |= differences(state)))
         return QD_OK;
 
     qd_arena *arena = state->matcher.arena;
@@ -204,7 +222,8 @@ qd_code qd_model_diff(const qd_model *before, const qd_model *after, qd_arena *a
         .before.model = before, .after.model = after, .matcher.arena = arena, .reply = reply, .error = error};
     const size_t most = qd_model_mentions(before) + qd_model_mentions(after);
     reply->changes = QD_NEW(arena, Quantd__V1__Change *, most);
-    if (!reply->changes)
+    state.by_entry = QD_NEW(arena, struct remembered, before->rule_count);
+    if (!reply->changes || !state.by_entry)
         return qd_no_room(arena, error);
     QD_TRY(qd_names_init(&state.seen, most, arena, error));
     QD_TRY(compare_names_of(&state, after));

@@ -3,7 +3,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+enum {
+    MOST_LISTED_BYTES = 1 << 20
+};
+
 qd_buffer *qd_faults_add(qd_faults *faults) {
+    if (faults->lines.size > MOST_LISTED_BYTES) {
+        faults->count++;
+        faults->unlisted++;
+        faults->nowhere.failed = true;
+        return &faults->nowhere;
+    }
     if (faults->count++)
         qd_buffer_text(&faults->lines, "\n");
     return &faults->lines;
@@ -24,6 +34,8 @@ qd_code qd_faults_note(qd_faults *faults, qd_code outcome, const qd_error *error
 qd_code qd_faults_finish(qd_faults *faults, qd_code code, qd_error *error, const char *headline, ...) {
     if (!faults->count)
         return QD_OK;
+    if (faults->unlisted)
+        qd_buffer_printf(&faults->lines, "\nAnd %zu more.", faults->unlisted);
     QD_TRY(qd_buffer_finish(&faults->lines, error));
     va_list arguments;
     va_start(arguments, headline);

@@ -1,12 +1,12 @@
-/* Collects what is wrong with many things into one error, a line for each.
+/* Collects what is wrong with many things into one error, a line for each, up to a mebibyte of them.
  * Start with `qd_faults faults = {.lines.arena = arena}`. The error's details live in that arena. */
 #pragma once
 
 #include "base/buffer.h"
 
 typedef struct {
-    qd_buffer lines;
-    size_t count;
+    qd_buffer lines, nowhere;
+    size_t count, unlisted;
 } qd_faults;
 
 /* Starts a line, and gives the buffer to write it to. */

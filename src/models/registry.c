@@ -204,6 +204,7 @@ static qd_code try_write(qd_registry *registry, const qd_write *write, qd_arena 
         *model = latest;
         return QD_OK;
     }
+    QD_TRY(qd_arena_proceed(arena, error));
     int64_t version;
     const uint64_t age = registry->cache.age;
     QD_TRY(qd_store_append(registry->store, write->name, &basis, next->document, write->author, &version,

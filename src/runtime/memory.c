@@ -117,9 +117,10 @@ void qd_memory_close(qd_memory *memory) {
     uv_mutex_destroy(&memory->lock);
 }
 
-qd_arena qd_memory_arena(qd_memory *memory) {
+qd_arena qd_memory_arena(qd_memory *memory, qd_account *account) {
     /* The last eighth is for rounding up to a size class. */
-    return (qd_arena){.heap = &memory->heap, .limit = memory->budget / 8 * 7};
+    *account = (qd_account){.limit = memory->budget / 8 * 7};
+    return (qd_arena){.heap = &memory->heap, .account = account};
 }
 
 size_t qd_memory_in_use(qd_memory *memory) {

@@ -23,8 +23,8 @@ typedef struct qd_memory {
 void qd_memory_init(qd_memory *memory, size_t budget);
 void qd_memory_close(qd_memory *memory);
 
-/* An empty arena on this budget. It is limited so that what an idle daemon could not serve is too large. */
-qd_arena qd_memory_arena(qd_memory *memory);
+/* Opens a request's account and its first arena. What an idle daemon could not serve is then too large. */
+qd_arena qd_memory_arena(qd_memory *memory, qd_account *account);
 
 size_t qd_memory_in_use(qd_memory *memory);
 

@@ -2,8 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
+
+enum {
+    MOST_KEPT_FREE = 256 << 20
+};
 
 static qd_code file_failed(const qd_spool *spool, qd_error *error) {
     const bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EMFILE;
@@ -11,8 +17,30 @@ static qd_code file_failed(const qd_spool *spool, qd_error *error) {
     return qd_fail(error, code, "cannot keep a large reply in %s: %s", spool->directory, strerror(errno));
 }
 
+/* The store may be on the same disk, so replies leave some of it alone. */
+static qd_code check_disk(const qd_spool *spool, size_t size, qd_error *error) {
+    struct statvfs disk;
+    if (fstatvfs(spool->file, &disk) != 0)
+        return file_failed(spool, error);
+    if (disk.f_bavail * disk.f_frsize >= size + QD_MIN(disk.f_blocks * disk.f_frsize / 16, MOST_KEPT_FREE))
+        return QD_OK;
+    errno = ENOSPC;
+    return file_failed(spool, error);
+}
+
+static void *close_descriptor(void *file) {
+    close((int)(intptr_t)file);
+    return NULL;
+}
+
+/* Freeing a gigabyte of a file takes a tenth of a second or more, and the caller may be the loop. */
 static void close_file(void *spool) {
-    close(((qd_spool *)spool)->file);
+    void *file = (void *)(intptr_t)((qd_spool *)spool)->file; // NOLINT(performance-no-int-to-ptr)
+    pthread_t closer;
+    if (pthread_create(&closer, NULL, close_descriptor, file) == 0)
+        pthread_detach(closer);
+    else
+        close_descriptor(file);
 }
 
 static qd_code open_file(qd_spool *spool, qd_error *error) {
@@ -36,7 +64,7 @@ qd_code qd_spool_reserve(qd_spool *spool, size_t size, qd_piece *piece, qd_error
         QD_TRY(open_file(spool, error));
     *piece = (qd_piece){.size = size, .offset = spool->file_size};
     spool->file_size += size;
-    return QD_OK;
+    return check_disk(spool, size, error);
 }
 
 qd_code qd_spool_write(const qd_spool *spool, qd_piece piece, size_t at, const void *bytes, size_t size,
@@ -45,6 +73,8 @@ qd_code qd_spool_write(const qd_spool *spool, qd_piece piece, size_t at, const v
         memcpy((char *)piece.data + at, bytes, size);
         return QD_OK;
     }
+    if (size)
+        QD_TRY(check_disk(spool, size, error));
     for (size_t done = 0; done < size;) {
         const ssize_t written =
             pwrite(spool->file, (const char *)bytes + done, size - done, (off_t)(piece.offset + at + done));

@@ -89,7 +89,7 @@ static void serve_any(void *argument) {
     for (;;) {
         if (run_next(workers, &workers->small) || run_next(workers, &workers->large) || help(workers))
             continue;
-        if (workers->is_stopping)
+        if (workers->is_stopping && !workers->small_lane_is_open) /* which may yet pass a task on */
             break;
         uv_cond_wait(&workers->any_work, &workers->lock);
     }
@@ -99,6 +99,7 @@ static void serve_any(void *argument) {
 static void serve_small(void *argument) {
     qd_workers *workers = argument;
     uv_mutex_lock(&workers->lock);
+    workers->small_lane_is_open = true;
     while (!workers->is_stopping) {
         if (run_next(workers, &workers->small))
             continue;
@@ -106,7 +107,9 @@ static void serve_small(void *argument) {
         uv_cond_wait(&workers->small_work, &workers->lock);
         workers->small_lane_is_idle = false;
     }
+    workers->small_lane_is_open = false;
     uv_mutex_unlock(&workers->lock);
+    uv_cond_broadcast(&workers->any_work);
 }
 
 void qd_workers_submit(qd_workers *workers, qd_task *task, bool is_small) {

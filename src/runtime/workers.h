@@ -25,7 +25,7 @@ typedef struct {
     uv_cond_t any_work, small_work, part_done;
     qd_task_queue small, large;
     struct qd_split *splits;
-    bool small_lane_is_idle, is_stopping;
+    bool small_lane_is_open, small_lane_is_idle, is_stopping;
     int started;
     uv_thread_t *threads;
 } qd_workers;

@@ -15,12 +15,12 @@ enum {
     PRESSED_SECONDS = 30,
 };
 
-void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes, size_t held_bytes) {
+void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes_to_read) {
     connection->turn_began = now;
     connection->turn_spent = 0;
     connection->next_look = now + SLOW_TICK_MS;
-    connection->turn_bytes = bytes;
-    connection->held_bytes = held_bytes;
+    connection->turn_bytes = bytes_to_read;
+    connection->is_reading = bytes_to_read > 0;
 }
 
 void qd_turn_pause(qd_connection *connection, uint64_t now) {
@@ -43,16 +43,19 @@ static void repeat_hang_up(qd_connection *connection, uint64_t now) {
         shutdown(connection->socket, SHUT_RD);
 }
 
-static bool is_too_slow(const qd_connection *connection, const Quantd__V1__Limits *limits, bool is_pressed,
+static bool is_too_slow(qd_connection *connection, const Quantd__V1__Limits *limits, bool is_pressed,
                         uint64_t now) {
     if (!connection->turn_began)
         return false;
     int64_t rate = limits->min_bytes_per_second;
-    if (is_pressed)
-        rate = QD_MAX(rate, (int64_t)connection->held_bytes / PRESSED_SECONDS);
+    if (is_pressed && connection->account)
+        rate = QD_MAX(rate, (int64_t)connection->account->held / PRESSED_SECONDS);
+    const int64_t behind = (int64_t)(connection->turn_spent + now - connection->turn_began) -
+                           connection->turn_bytes * 1000 / rate;
+    if (behind < 0 && !connection->is_reading) /* so that a quick start cannot pay for a stall */
+        qd_turn_begin(connection, now, 0);
     const int64_t grace = connection->is_surplus ? SURPLUS_GRACE_MS : limits->idle_timeout_seconds * 1000;
-    return (int64_t)(connection->turn_spent + now - connection->turn_began) >
-           grace + connection->turn_bytes * 1000 / rate;
+    return behind > grace;
 }
 
 static void on_tick(uv_timer_t *clock) {
@@ -61,12 +64,12 @@ static void on_tick(uv_timer_t *clock) {
     const uint64_t now = uv_now(http->loop);
     const bool is_pressed = qd_memory_in_use(service->memory) > service->memory->budget / 2;
     for (qd_connection *connection = http->connections.first; connection; connection = connection->next) {
+        repeat_hang_up(connection, now);
         if (is_too_slow(connection, service->limits, is_pressed, now)) {
             shutdown(connection->socket, SHUT_RDWR); /* libmicrohttpd sees that, and closes it */
             connection->turn_began = 0;
             http->connections.cut += connection->exchange != NULL;
         }
-        repeat_hang_up(connection, now);
         if (connection->exchange)
             qd_exchange_watch(connection->exchange, now);
     }
@@ -112,7 +115,7 @@ static qd_connection *add(qd_http *http, struct MHD_Connection *handle) {
         .socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .is_surplus = all->count++ >= http->service->limits->max_connections,
     };
-    qd_turn_begin(connection, uv_now(http->loop), 0, 0);
+    qd_turn_begin(connection, uv_now(http->loop), 0);
     connection->peer = peer_of(handle, connection->socket);
     if (connection->next)
         connection->next->link = &connection->next;

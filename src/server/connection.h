@@ -19,12 +19,13 @@ typedef struct qd_connection {
     bool has_long_query;          /* in its latest request */
     uint64_t next_look;           /* when to look for a hang-up that libmicrohttpd missed */
     struct qd_exchange *exchange; /* the request in progress, or NULL */
+    const qd_account *account;    /* that request's */
     qd_access *access;            /* held for its certificate, or NULL */
     /* The client's turn: to send a head or a body, or to read a reply. */
     uint64_t turn_began; /* on the loop's clock; 0 while it is the daemon's turn */
     uint64_t turn_spent; /* milliseconds of this turn before it was last paused */
     int64_t turn_bytes;  /* received so far, or to be read in all */
-    size_t held_bytes;   /* of the memory budget, while it waits */
+    bool is_reading;
 } qd_connection;
 
 typedef struct {
@@ -49,7 +50,7 @@ void qd_connection_notify(void *http, struct MHD_Connection *connection, void **
 /* NULL if there was no memory for it. */
 qd_connection *qd_connection_of(struct MHD_Connection *connection);
 
-void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes, size_t held_bytes);
+void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes_to_read);
 void qd_turn_pause(qd_connection *connection, uint64_t now);
 
 bool qd_connection_has_hung_up(const qd_connection *connection);

@@ -39,8 +39,7 @@ struct qd_exchange {
     qd_code job_code;
     uint64_t queued_ns;
     uint64_t deadline, next_hang_up_check; /* on the loop's clock; no deadline is 0 */
-    atomic_bool is_cancelled;
-    qd_code code; /* the first failure; `error` describes it */
+    qd_code code;                          /* the first failure; `error` describes it */
     qd_error error;
     qd_record record;
     qd_call call;
@@ -50,9 +49,17 @@ static uint64_t now_of(const qd_exchange *self) {
     return uv_now(self->http->loop);
 }
 
-static void destroy(qd_exchange *self) {
+static qd_account *account_of(qd_exchange *self) {
+    return &self->call.context.account;
+}
+
+static void release_memory(qd_exchange *self) {
     qd_call_close(&self->call);
     qd_arena_close(&self->arena);
+}
+
+static void destroy(qd_exchange *self) {
+    release_memory(self);
     self->http->exchanges--;
     free(self);
 }
@@ -128,7 +135,7 @@ static void do_job(qd_task *task) {
     qd_exchange *self = (qd_exchange *)task;
     const uint64_t began = uv_hrtime();
     self->moves_lane = false;
-    qd_store_heed(&self->is_cancelled);
+    qd_store_heed(&account_of(self)->is_cancelled);
     self->job_code = work(self);
     qd_store_heed(NULL);
     if (self->moves_lane) {
@@ -171,7 +178,7 @@ static void submit(qd_exchange *self, job_kind job) {
 }
 
 void qd_exchange_cancel(qd_exchange *self, qd_code reason) {
-    self->is_cancelled = true;
+    account_of(self)->is_cancelled = true;
     if (self->code == QD_OK && !self->is_answered)
         self->code =
             qd_fail(&self->error, reason, "%s",
@@ -248,7 +255,7 @@ static qd_code admit(qd_exchange *self, const qd_head *head) {
     QD_TRY(qd_request_deadline(head, now_of(self), &self->deadline, error));
     note(self, qd_request_open(&self->call, http->service, *operation, head));
     QD_TRY(self->code);
-    self->call.context.arena.is_cancelled = &self->is_cancelled;
+    self->arena = qd_scratch_of(&self->call.context.arena);
     self->call.context.peer = self->connection->peer;
     self->call.author = user ? self->record.user : NULL;
     return set_room_aside(self);
@@ -275,8 +282,7 @@ static enum MHD_Result respond(qd_exchange *self) {
         return MHD_NO;
     self->is_answered = true;
     self->record.outcome.sent = (int64_t)reply.size;
-    qd_turn_begin(self->connection, now_of(self), (int64_t)reply.size,
-                  self->arena.held + (self->has_job ? 0 : self->call.context.arena.held));
+    qd_turn_begin(self->connection, now_of(self), (int64_t)reply.size);
     const enum MHD_Result result = MHD_queue_response(self->handle, reply.status, reply.response);
     MHD_destroy_response(reply.response);
     return result;
@@ -289,15 +295,15 @@ static enum MHD_Result begin(qd_http *http, const qd_head *head, void **state) {
         return MHD_NO;
     http->exchanges++;
     connection->exchange = self;
+    connection->account = account_of(self);
     self->http = http;
     self->handle = head->connection;
     self->connection = connection;
-    self->arena = qd_memory_arena(http->service->memory);
     self->filling.arena = self->working.arena = &self->arena;
     qd_record_begin(&self->record, http, head);
     const qd_code framing = qd_request_check_framing(head->connection, &self->error);
     self->code = framing == QD_OK ? admit(self, head) : framing;
-    qd_turn_begin(connection, now_of(self), 0, self->arena.held);
+    qd_turn_begin(connection, now_of(self), 0);
     /* An answer now closes the connection, which is worth it only to be spared a body. */
     self->is_refused_early = framing != QD_OK || (self->code != QD_OK && qd_body_size(head->connection) != 0);
     return self->is_refused_early ? respond(self) : MHD_YES;
@@ -344,10 +350,13 @@ static void receive(qd_exchange *self, const char *upload, size_t *size) {
             if (self->filling.failed)
                 self->code = qd_no_room(&self->arena, &self->error);
         }
-        self->connection->turn_bytes = *received += (int64_t)step;
+        *received += (int64_t)step;
+        self->connection->turn_bytes += (int64_t)step;
         upload += step;
         *size -= step;
     }
+    if (self->code != QD_OK && !self->has_job && !self->error.details) /* those lie in the call's arena */
+        release_memory(self);
 }
 
 static void start_run(qd_exchange *self) {
@@ -404,14 +413,16 @@ void qd_exchange_end(void *http, struct MHD_Connection *connection, void **state
     qd_outcome *outcome = &self->record.outcome;
     outcome->code = self->code == QD_OK && !is_delivered ? QD_CANCELED : self->code;
     outcome->tensors = outcome->code == QD_OK ? &self->call.flow.output : NULL;
-    if (!self->page)
+    /* A region lasts for as long as its client likes, which would pass for a slow request. */
+    if (!self->page && !(self->shares_memory && self->code == QD_OK))
         qd_record_end(&self->record, http, self->code == QD_INTERNAL ? self->error.message : NULL);
 
-    qd_turn_begin(self->connection, now_of(self), 0, 0);
+    qd_turn_begin(self->connection, now_of(self), 0);
     self->connection->exchange = NULL;
+    self->connection->account = NULL;
     self->connection = NULL;
     self->handle = NULL;
-    self->is_cancelled = true;
+    account_of(self)->is_cancelled = true;
     if (!self->has_job)
         destroy(self);
 }

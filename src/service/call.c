@@ -37,7 +37,7 @@ qd_code qd_call_init(qd_call *call, const qd_service *service, const qd_operatio
     const size_t allowance =
         envelope->reply->file ? QD_MIN(service->memory->budget / 8, MOST_REPLY_IN_MEMORY) : SIZE_MAX;
     *call = (qd_call){
-        .context = {.service = service, .arena = qd_memory_arena(service->memory)},
+        .context.service = service,
         .operation = operation,
         .envelope = *envelope,
         .flow = {.context = &call->context, .spool = &call->spool},
@@ -45,6 +45,7 @@ qd_code qd_call_init(qd_call *call, const qd_service *service, const qd_operatio
         .settings.arena = arena,
         .spool = {.arena = arena, .directory = service->spool_directory, .allowance = allowance},
     };
+    *arena = qd_memory_arena(service->memory, &call->context.account);
     quantd__v1__tensor__init(&call->hint);
     QD_TRY(new_message(call, operation->reply, &call->reply));
     QD_TRY(new_message(call, operation->request, &call->request));

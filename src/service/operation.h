@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     const qd_service *service;
+    qd_account account;
     qd_arena arena; /* lives until the reply has been sent */
     qd_peer peer;
     qd_error error;

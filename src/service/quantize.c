@@ -5,6 +5,10 @@
 
 #include <inttypes.h>
 
+enum {
+    SPOOLED_ELEMENTS = 1 << 19 /* at a time, since a result may be 32 times the size of its slab */
+};
+
 typedef struct {
     qd_job options; /* what the jobs of all tensors share */
     qd_rules rules;
@@ -121,26 +125,46 @@ static qd_code open_tensor(qd_flow *flow, size_t index, const qd_plan **cuts) {
     return QD_OK;
 }
 
-static qd_code run_slab(qd_flow *flow, size_t index, int64_t first, int64_t end, const void *bytes) {
+static qd_code run(qd_flow *flow, qd_tensor *tensor, int64_t first, int64_t end, const void *input,
+                   void *output) {
     qd_context *context = flow->context;
     quantizer *state = flow->state;
-    qd_tensor *tensor = &flow->output.items[index];
-    const size_t at = qd_dtype_bytes(tensor->dtype, first), size = qd_dtype_bytes(tensor->dtype, end) - at;
-    if (state->passes_through)
-        return qd_spool_write(flow->spool, tensor->data, at, bytes, size, &context->error);
-
-    char *output = tensor->data.data ? (char *)tensor->data.data + at : qd_alloc(&context->arena, size);
-    if (!output)
-        return qd_no_room(&context->arena, &context->error);
-    QD_TRY(qd_plan_run(&state->plan, first, end, bytes, output, context->service->executor, &state->tally,
+    QD_TRY(qd_plan_run(&state->plan, first, end, input, output, context->service->executor, &state->tally,
                        &context->error));
     tensor->clipped = state->tally.clipped;
     if (tensor->is_measured)
         tensor->sqnr_db = qd_tally_sqnr_db(&state->tally);
-    if (tensor->data.data)
-        return QD_OK;
+    return QD_OK;
+}
+
+static qd_code run_into_file(qd_flow *flow, qd_tensor *tensor, int64_t first, int64_t end,
+                             const void *input) {
+    qd_context *context = flow->context;
+    const size_t at = qd_dtype_bytes(tensor->dtype, first), size = qd_dtype_bytes(tensor->dtype, end) - at;
+    char *output = qd_alloc(&context->arena, size);
+    if (!output)
+        return qd_no_room(&context->arena, &context->error);
+    QD_TRY(run(flow, tensor, first, end, input, output));
     QD_TRY(qd_spool_write(flow->spool, tensor->data, at, output, size, &context->error));
     qd_free(&context->arena, output, size);
+    return QD_OK;
+}
+
+static qd_code run_slab(qd_flow *flow, size_t index, int64_t first, int64_t end, const void *bytes) {
+    const quantizer *state = flow->state;
+    qd_tensor *tensor = &flow->output.items[index];
+    const size_t at = qd_dtype_bytes(tensor->dtype, first);
+    if (state->passes_through)
+        return qd_spool_write(flow->spool, tensor->data, at, bytes, qd_dtype_bytes(tensor->dtype, end) - at,
+                              &flow->context->error);
+    if (tensor->data.data)
+        return run(flow, tensor, first, end, bytes, (char *)tensor->data.data + at);
+    for (int64_t done = first, next; done < end; done = next) {
+        next = qd_plan_cut_after(&state->plan, QD_MIN(done + SPOOLED_ELEMENTS, end));
+        QD_TRY(run_into_file(flow, tensor, done, next,
+                             (const char *)bytes +
+                                 qd_dtype_bytes(flow->input.items[index].dtype, done - first)));
+    }
     return QD_OK;
 }
 

@@ -29,12 +29,14 @@ static size_t list_undecided(const qd_sources *sources, const qd_tensors *tensor
     /* A checkpoint holds tensors of other kinds, and so may a Quantize reply that comes back as a request. */
     const bool may_be_mixed =
         tensors->is_checkpoint || (dequantizes && (*sources->model || any_has_params(tensors)));
+    /* A fake-quantized file records what was done to it, which is not what its next request asks for. */
+    const bool ignores_own = tensors->is_checkpoint && !dequantizes && count_sources(sources) > 0;
     size_t count = 0;
     for (size_t index = 0; index < tensors->count; index++) {
         const qd_tensor *tensor = &tensors->items[index];
         if (may_be_mixed && !has_input_dtype(sources, tensor))
             continue;
-        if (tensor->params)
+        if (tensor->params && !ignores_own)
             rules[index].params = tensor->params;
         else if (!(dequantizes && tensors->is_quantized))
             undecided[count++] = index;
@@ -119,8 +121,12 @@ qd_code qd_rules_decide(qd_context *context, const qd_sources *sources, const qd
         return qd_no_room(&context->arena, error);
     QD_TRY(qd_read_profile(sources->profile, &rules->profile, error));
     const size_t count = list_undecided(sources, tensors, rules->items, undecided);
-    if (*sources->model)
-        return resolve(context, sources, tensors, undecided, count, rules);
+    if (*sources->model) {
+        const qd_code code = resolve(context, sources, tensors, undecided, count, rules);
+        /* A Quantize reply names its model but says all that is needed, so it outlasts that model. */
+        const bool is_complete = sources->direction == QD_DEQUANTIZE && count == 0 && *sources->profile;
+        return is_complete && (code == QD_NOT_FOUND || !context->service->registry) ? QD_OK : code;
+    }
     if (count_sources(sources) == 1)
         return share_rule(context, sources, tensors, undecided, count, rules->items);
     if (count > 0)

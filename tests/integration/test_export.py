@@ -203,6 +203,17 @@ def test_what_mlir_cannot_hold_is_named(model, entry, text):
 
 def test_an_unknown_format_or_encoding_lists_the_known_ones(model):
     model.put([]).ok()
-    export(model, "onnx").fails(400, "invalid_argument", "quantization-info, tflite, mlir, onnxruntime or litert")
+    export(model, "onnx").fails(
+        400, "invalid_argument", "quantization-info, tflite, mlir, onnxruntime or litert"
+    )
     export(model, "tflite", "yaml").fails(400, "invalid_argument", "binary, text or json")
     export(model, "mlir", "binary").fails(400, "invalid_argument", "always text")
+
+
+def test_a_pin_on_port_0_is_not_spread_to_the_other_ports(model, copy):
+    model.put([affine("op", 0.5)]).ok()
+    model.force(pin("op:0", 2)).ok()
+    export(model, "quantization-info").fails(*REFUSED, "port 0")
+    model.put([affine("op", 0.5)], tensors=[tensor("op:0"), tensor("op:1")]).ok()
+    copy.call("PUT", body=export(model, "quantization-info").ok().body, content_type=BINARY).ok()
+    assert [params["scales"] for params in copy.params("op:0", "op:1")] == [[2], [0.5]]

@@ -27,6 +27,12 @@ def is_closed(connection):
         return True
 
 
+def drip(client):
+    with contextlib.suppress(ConnectionError):
+        client.send(b" ")
+    return is_closed(client)
+
+
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(daemon):
     for kind, size in [(JSON, 1 << 30), (BARE, 1 << 40)]:
         with open_socket(daemon, head("POST /v1/quantize", content_type=kind, content_length=size)) as client:
@@ -62,6 +68,55 @@ def test_a_spent_budget_gives_429_until_it_is_free_again(tmp_path):
         daemon.call("POST /v1/quantize", body[-(5 << 20) :]).ok()
 
 
+def test_what_can_never_fit_is_not_told_to_retry(tmp_path):
+    values = {"dtype": "i8", "shape": [1500000], "values": [1] * 1500000}
+    with Daemon(tmp_path, "--memory-budget", "16M") as daemon:
+        reply = daemon.call("POST /v1/dequantize", {"tensors": [values], "params": {"scales": [1]}})
+        reply.fails(413, "resource_exhausted", "14 MiB")
+
+
+def test_a_compiled_model_counts_against_the_budget(tmp_path):
+    weight = {"name": "w", "type": "!quant.uniform<i8:f32:0, {" + ",".join(["0.5"] * 20000) + "}>"}
+    biases = [{"name": f"b{index}", "bias_of": {"input": "x", "weight": "w"}} for index in range(500)]
+    entries = [{"name": "x", "type": "!quant.uniform<i8:f32, 0.5>"}, weight, *biases]
+    with Daemon(tmp_path, "--memory-budget", "16M") as daemon:
+        daemon.call("PUT /v1/models/m", {"entries": entries}).fails(413, "resource_exhausted", "14 MiB")
+        daemon.call("PUT /v1/models/m", {"entries": entries[:10]}).ok()
+
+
+def test_a_long_list_of_faults_is_cut(daemon, name):
+    daemon.call(f"PUT /v1/models/{name}", {}).ok()
+    reply = daemon.call(f"POST /v1/models/{name}/resolve", {"names": [f"{n:01000}" for n in range(3000)]})
+    reply.fails(404, "not_found", "3000 names", "more.")
+    assert len(reply.body) < 1.1 * 2**20
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "quantize?dtype=f32&shape=3000,7000&scheme.axis=0",
+        "dequantize?dtype=i2&shape=20000000&params.scales=1&params.storage=i2",
+    ],
+)
+def test_a_file_streams_within_the_least_budget(tmp_path, call):
+    size = 84000000 if "f32" in call else 5000000
+    with Daemon(tmp_path, "--memory-budget", "8M") as daemon:
+        assert len(daemon.call(f"POST /v1/{call}", bytes(size), BARE).ok().body) >= 21000000
+
+
+def test_a_failed_upload_holds_no_memory_while_it_ends(daemon):
+    call = "POST /v1/quantize?dtype=f32&shape=10000000&params.scales=1"
+    start = head(call, content_type=BARE, content_length=40000000) + b"\xff" * (4 << 20)
+    with open_socket(daemon, start) as client:
+        wait_until(lambda: client.send(b"\xff") and in_use(daemon) == 0)
+
+
+def test_a_quick_start_does_not_pay_for_a_stall(tmp_path):
+    start = head("POST /v1/quantize", content_type=JSON, content_length=20 << 20) + b" " * (10 << 20)
+    with Daemon(tmp_path, "--idle-timeout", 1) as daemon, open_socket(daemon, start) as client:
+        wait_until(lambda: drip(client))
+
+
 def test_past_the_limit_of_connections_only_health_is_answered(tmp_path):
     with Daemon(tmp_path, "--max-connections", 3) as daemon:
         with contextlib.ExitStack() as stack:
@@ -93,13 +148,7 @@ def test_running_out_of_descriptors_is_survived(tmp_path):
 )
 def test_a_client_that_drips_bytes_is_cut_off(tmp_path, start):
     with Daemon(tmp_path, "--idle-timeout", 1) as daemon, open_socket(daemon, start) as client:
-
-        def drip():
-            with contextlib.suppress(ConnectionError):
-                client.send(b" ")
-            return is_closed(client)
-
-        wait_until(drip)
+        wait_until(lambda: drip(client))
         wait_until(lambda: in_use(daemon) == 0)
 
 

@@ -118,6 +118,17 @@ def test_either_side_alone_may_be_shared(host):
         assert region.memory[8:12] == bytes([0, 9, 11, 0])
 
 
+def test_an_output_may_not_overlap_another_tensor(host):
+    with Region(host, 64) as region:
+        first = region.tensor(4)
+        for output, text in [(12, "elements"), (28, "output")]:
+            second = first | {"output": region.span(output, 4)}
+            reply = post(host, "/v1/quantize", {"tensors": [first, second], "params": PARAMS})
+            reply.fails(400, "invalid_argument", f"overlaps the {text} of tensors[")
+        second = first | {"output": region.span(32, 4)}
+        post(host, "/v1/quantize", {"tensors": [first, second], "params": PARAMS}).ok()
+
+
 def test_spans_are_checked(host):
     with Region(host, 64) as region:
         for change, text in [
@@ -216,7 +227,9 @@ def test_rewriting_and_closing_a_region_in_use_harms_nobody(host):
         values[:] = 1
         region.memory[4 * count] = 0
         with ThreadPoolExecutor() as pool:
-            request = {"tensors": [region.tensor(count)] * 300, "params": PARAMS}
+            first = region.tensor(count) | {"output": region.span(4 * count, count)}
+            again = {"dtype": "f32", "shape": [count], "shared": first["shared"]}
+            request = {"tensors": [first] + [again] * 20, "params": PARAMS}
             reply = pool.submit(post, host, "/v1/quantize", request)
             wait_until(lambda: region.memory[4 * count])
             region.client.close()

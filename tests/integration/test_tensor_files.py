@@ -254,3 +254,20 @@ def test_a_file_far_larger_than_the_budget_streams_through(tmp_path):
         whole = small.call("POST /v1/quantize?scheme.storage=i8&name=big", npy(values), NPY)
         whole.fails(413, "resource_exhausted", "big", "at once")
     assert not list(tmp_path.glob(".quantd-reply*"))
+
+
+def test_a_fake_quantized_file_takes_the_next_requests_scheme(daemon):
+    file = save({"w": np.arange(8, dtype="f4")})
+    faked = daemon.call("POST /v1/fake-quantize?scheme.storage=i8", file, SAFETENSORS).ok().body
+    codes = load(daemon.call("POST /v1/quantize?scheme.storage=u2", faked, SAFETENSORS).ok().body)
+    assert codes["w"].tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_a_quantize_reply_outlasts_its_model(daemon, name):
+    daemon.call(
+        f"PUT /v1/models/{name}", {"entries": [{"name": "w", "type": "!quant.uniform<i8:f32, 2.0>"}]}
+    ).ok()
+    tensors = [{"name": "w", "dtype": "f32", "shape": [1], "values": [4]}]
+    reply = daemon.call("POST /v1/quantize", {"tensors": tensors, "model": name}).ok().json()
+    daemon.call(f"DELETE /v1/models/{name}").ok()
+    assert daemon.call("POST /v1/dequantize", reply).ok().json()["tensors"][0]["values"] == [4]

@@ -30,6 +30,28 @@ START_TEST(a_large_allocation_is_handed_back_early) {
 }
 END_TEST
 
+START_TEST(the_latest_small_allocations_are_used_again) {
+    qd_arena arena = {.limit = 1 << 20};
+    for (int round = 0; round < 1000; round++) {
+        void *first = qd_alloc(&arena, 30000), *second = qd_alloc(&arena, 20000);
+        ck_assert(first && second);
+        qd_free(&arena, second, 20000);
+        qd_free(&arena, first, 30000);
+    }
+    qd_arena_close(&arena);
+}
+END_TEST
+
+START_TEST(cancelling_reaches_scratch_arenas) {
+    qd_account account = {.limit = 1 << 20};
+    qd_arena scratch = qd_scratch_of(&(qd_arena){.account = &account});
+    ck_assert_ptr_nonnull(qd_alloc(&scratch, 1));
+    qd_arena_close(&scratch);
+    account.is_cancelled = true;
+    ck_assert_ptr_null(qd_alloc(&scratch, 1));
+}
+END_TEST
+
 START_TEST(a_size_that_overflows_is_too_large) {
     qd_arena arena = {0};
     qd_error error;
@@ -67,6 +89,8 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, cleanups_run_last_first);
     tcase_add_test(tests, a_large_allocation_is_handed_back_early);
+    tcase_add_test(tests, the_latest_small_allocations_are_used_again);
+    tcase_add_test(tests, cancelling_reaches_scratch_arenas);
     tcase_add_test(tests, a_size_that_overflows_is_too_large);
     tcase_add_test(tests, a_buffer_keeps_its_text_as_it_grows);
     tcase_add_test(tests, a_buffer_that_overflowed_stays_failed);

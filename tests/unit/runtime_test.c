@@ -10,8 +10,9 @@ START_TEST(blocks_are_kept_and_never_pass_the_budget) {
     qd_memory memory;
     qd_memory_init(&memory, (size_t)16 * MIB);
     qd_arena arenas[8];
+    qd_account accounts[8];
     for (size_t index = 0; index < QD_COUNT(arenas); index++)
-        arenas[index] = qd_memory_arena(&memory);
+        arenas[index] = qd_memory_arena(&memory, &accounts[index]);
     uint64_t state = 1;
     int refused = 0;
     for (int round = 0; round < 3000; round++) {
@@ -41,8 +42,11 @@ START_TEST(an_idle_daemon_serves_whatever_is_not_too_large) {
     qd_memory memory;
     qd_memory_init(&memory, (size_t)9 * MIB);
     for (size_t size = (size_t)7 * MIB; size < (size_t)10 * MIB; size += 50000) {
-        qd_arena arena = qd_memory_arena(&memory);
-        ck_assert(qd_alloc(&arena, size) || arena.past_limit);
+        qd_account account;
+        qd_arena arena = qd_memory_arena(&memory, &account), scratch = qd_scratch_of(&arena);
+        ck_assert_ptr_nonnull(qd_alloc(&arena, size / 2));
+        ck_assert(qd_alloc(&scratch, size / 2) || scratch.past_limit);
+        qd_arena_close(&scratch);
         qd_arena_close(&arena);
     }
     qd_memory_close(&memory);
