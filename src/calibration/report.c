@@ -114,7 +114,7 @@ static void write_text(qd_buffer *page, const char *text) {
     for (const char *end = text + strlen(text); text < end;) {
         ucs4_t character;
         const size_t length = (size_t)u8_mbtouc(&character, (const uint8_t *)text, (size_t)(end - text));
-        if (uc_is_cntrl(character) || uc_is_property_bidi_control(character))
+        if (uc_is_cntrl(character) || uc_is_property_default_ignorable_code_point(character))
             qd_buffer_printf(page, "\\u%04x", (unsigned)character);
         else if (strchr("<>&\"'", *text))
             qd_buffer_printf(page, "&#%d;", *text);
@@ -135,7 +135,7 @@ static const char style[] =
     "0}small,.note{color:var(--faint)}small{display:block;font-size:12px}"
     "h1,.name{overflow-wrap:anywhere}.name{font:600 13px ui-monospace,monospace;white-space:pre-wrap;"
     "display:block;max-height:6em;overflow:auto}"
-    "[role=row]{display:grid;grid-template-columns:minmax(0,1fr) 320px 170px 84px repeat(3,56px);gap:16px;"
+    "[role=row]{display:grid;grid-template-columns:minmax(0,1fr) 320px 200px 84px repeat(3,68px);gap:12px;"
     "align-items:center;padding:8px 0;border-bottom:1px solid var(--line)}"
     /* Rows that are out of sight are not laid out, which keeps thousands of them quick. */
     ".tensor{content-visibility:auto;contain-intrinsic-size:auto 60px}"
@@ -233,7 +233,7 @@ static void write_ratio(qd_buffer *page, double sqnr_db) {
     if (sqnr_db == INFINITY)
         qd_buffer_text(page, "exact");
     else
-        qd_buffer_printf(page, "<span%s>%.1f&nbsp;dB</span>", grade, sqnr_db);
+        qd_buffer_printf(page, "<span%s>%.1f&nbsp;dB</span>", grade, fabs(sqnr_db) < 0.05 ? 0 : sqnr_db);
 }
 
 static void write_solution(qd_buffer *page, const row *tensor) {

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from calibration_calls import Calibration, expected_summary, message
 from command_line import CONFLICT, NOT_FOUND, quantd, rows
-from harness import ROOT, SANITIZED, Daemon, needs_torch
+from harness import FULL, ROOT, SANITIZED, Daemon, needs_torch
 from model_calls import Model, affine, pin
 from wire import NPY, npy
 
@@ -365,9 +365,9 @@ def test_the_report_is_worst_first_and_names_stay_text(daemon, name):
     calibration = Calibration(daemon, name + hostile)
     normal = np.random.default_rng(0).normal(size=1000).astype(np.float32)
     arrays = {"fine": normal, hostile: np.append(normal, np.float32(300)), "zeros": normal * 0}
-    calibration.observe_all(arrays | {"nan\u202e\n": normal * np.nan}).ok()
+    calibration.observe_all(arrays | {"nan\u202e\u200b\n": normal * np.nan}).ok()
     page = Page(calibration.report(**{"scheme.method": "mse"}))
-    assert [row[0] for row in page.rows[1:]] == ["nan\\u202e\\u000a", hostile, "fine", "zeros"]
+    assert [row[0] for row in page.rows[1:]] == ["nan\\u202e\\u200b\\u000a", hostile, "fine", "zeros"]
     assert not {"script", "img", "link", "a"} & set(page.tags)
     assert not {"src", "href", "onerror"} & page.attributes
     assert page.tags.count("svg") == page.tags.count("rect") == 2

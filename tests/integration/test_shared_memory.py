@@ -255,7 +255,12 @@ def test_a_tensor_that_changes_while_it_is_observed_cannot_damage_a_calibration(
         writer.start()
         try:
             for number in range(200):
-                tensor = {"name": "x", "dtype": dtype, "shape": [count], "shared": region.span(0, values.nbytes)}
+                tensor = {
+                    "name": "x",
+                    "dtype": dtype,
+                    "shape": [count],
+                    "shared": region.span(0, values.nbytes),
+                }
                 reply = post(host, f"/v1/calibrations/{number}/observe", {"tensors": [tensor]})
                 stored = host.call(f"GET /v1/calibrations/{number}")
                 if reply.status != 200:
