@@ -64,12 +64,12 @@ typedef struct {
 /* Each `count` is at most a tile's, and but for `raise_channels` a multiple of QD_MAX_LANES. */
 typedef struct {
     /* Finds the slots of f32, f16 or bf16 values, fine ones for magnitudes whose bits are `fine_floor` or
-     * more. With a NULL sieve it keeps all, which is faster. */
+     * more. With a NULL sieve it keeps all, which is faster. Given `counters`, it also counts the slots that
+     * it replaces, since a processor does that and its vector work at the same time. */
     void (*sort)(qd_dtype dtype, const void *input, int64_t count, uint32_t fine_floor, const qd_sieve *sieve,
-                 qd_sorted *sorted);
+                 qd_sorted *sorted, qd_counters *counters);
 
-    /* Counts the slots, and meanwhile fetches the input that follows, whose elements have `bytes`. */
-    void (*add)(const uint32_t *slots, int64_t count, const char *input, int bytes, qd_counters *counters);
+    void (*add)(const uint32_t *slots, int64_t count, qd_counters *counters);
 
     /* Widens the ranges of channels to the ranks: one channel for each rank, or else one for all. */
     void (*raise_channels)(const int32_t *ranks, int64_t count, bool one_each, int32_t *least, int32_t *most);

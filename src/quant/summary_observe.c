@@ -23,6 +23,7 @@ struct qd_observer {
     bool sifts;          /* the last tile dropped a value, so the next is likely to */
     int32_t least, most; /* ranks */
     uint32_t fine_floor;
+    int64_t waiting;        /* slots of the last tile that are not counted yet */
     int64_t channel_length; /* elements in a row that share a channel */
     qd_summary summary;
     qd_counters *counters; /* or else, for a small tensor, a list of keys with as much room again after it */
@@ -169,17 +170,28 @@ static bool needs_sieve(const qd_sieve *sieve, const qd_sorted *tile) {
     return tile->least < sieve->least || tile->most > sieve->most || tile->least <= sieve->mask;
 }
 
+static void count_waiting(qd_observer *observer, const qd_sorted *tile) {
+    observer->kernels->counting.add(tile->slots, observer->waiting, observer->counters);
+    observer->waiting = 0;
+}
+
+/* Counts the last tile's slots on the way, and leaves this one's waiting. */
 static void sort_tile(qd_observer *observer, qd_dtype dtype, const void *input, int64_t count,
                       qd_sorted *tile) {
+    if (observer->waiting != count)
+        count_waiting(observer, tile);
     for (bool is_final = false; !is_final;) {
         const bool sifts = observer->sifts || observer->observation.has_axis || !observer->counters;
         observer->kernels->counting.sort(dtype, input, count, observer->fine_floor << QD_KEY_SHIFT,
-                                         sifts ? &observer->sieve : NULL, tile);
+                                         sifts ? &observer->sieve : NULL, tile,
+                                         observer->waiting ? observer->counters : NULL);
+        observer->waiting = 0;
         if (!sifts && needs_sieve(&observer->sieve, tile))
             observer->sifts = true;
         else
             is_final = !widen(observer, tile);
     }
+    observer->waiting = observer->counters ? count : 0;
     observer->sifts = tile->dropped || needs_sieve(&observer->sieve, tile);
 }
 
@@ -224,38 +236,38 @@ static void list_keys(qd_observer *observer, const int32_t *ranks, int64_t count
     observer->key_count = listed;
 }
 
-static void observe_tile(qd_observer *observer, int64_t first, int64_t count, const char *input, int bytes) {
+static void observe_tile(qd_observer *observer, int64_t first, int64_t count, const char *input,
+                         qd_sorted *tile) {
     const qd_dtype dtype = observer->observation.dtype;
     const int64_t padding = -count & (QD_MAX_LANES - 1);
     const bool is_copied = padding || dtype == QD_F64;
     _Alignas(64) float copy[QD_COUNT_TILE];
-    _Alignas(64) qd_sorted tile;
     if (is_copied)
         copy_padded(dtype, input, count, count + padding, copy);
     sort_tile(observer, is_copied ? QD_F32 : dtype, is_copied ? (const char *)copy : input, count + padding,
-              &tile);
-    if (observer->counters)
-        observer->kernels->counting.add(tile.slots, count + padding, input, bytes, observer->counters);
-    else
-        list_keys(observer, tile.ranks, count);
+              tile);
+    if (!observer->counters)
+        list_keys(observer, tile->ranks, count);
     if (observer->observation.has_axis)
-        raise_channels(observer, tile.ranks, first, count);
+        raise_channels(observer, tile->ranks, first, count);
 
     qd_summary *summary = &observer->summary;
-    int64_t nonfinite = tile.nonfinite - padding;
+    int64_t nonfinite = tile->nonfinite - padding;
     if (nonfinite && dtype == QD_F64)
         nonfinite -= count_huge_ignored(&observer->observation, input, count);
-    summary->count += count + padding - tile.dropped;
+    summary->count += count + padding - tile->dropped;
     summary->nonfinite += nonfinite;
-    summary->ignored += tile.dropped - padding - nonfinite;
-    summary->low_bits |= tile.bits & 0xffff;
+    summary->ignored += tile->dropped - padding - nonfinite;
+    summary->low_bits |= tile->bits & 0xffff;
 }
 
 void qd_observe(qd_observer *observer, int64_t first, int64_t end, const void *input) {
     const int bytes = qd_traits(observer->observation.dtype)->bits / 8;
+    _Alignas(64) qd_sorted tile;
     for (int64_t at = first; at < end; at += QD_COUNT_TILE)
         observe_tile(observer, at, QD_MIN(end - at, QD_COUNT_TILE),
-                     (const char *)input + (at - first) * bytes, bytes);
+                     (const char *)input + (at - first) * bytes, &tile);
+    count_waiting(observer, &tile);
 }
 
 /* Writes the bins from key `first` up to `end`, `step` keys apart, and gives the sum of their counts. */

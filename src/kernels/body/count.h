@@ -45,11 +45,37 @@ STAGE void sum_up(sorted_lanes lanes, qd_sorted *sorted) {
     sorted->nonfinite = nonfinite;
 }
 
+STAGE void add_slot(uint32_t slot, qd_counters *counters) {
+    if (__builtin_expect(++counters->low[slot] == 0, 0))
+        counters->high[slot]++;
+}
+
+/* Loads are what limits this, so each takes two slots. */
+STAGE void add_lanes(const uint32_t *slots, qd_counters *counters) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane + 1 < LANES; lane += 2) {
+        uint64_t pair;
+        memcpy(&pair, slots + lane, sizeof pair);
+        add_slot((uint32_t)pair, counters);
+        add_slot((uint32_t)(pair >> 32), counters);
+    }
+    if (LANES % 2)
+        add_slot(*slots, counters);
+}
+
+static void add_slots(const uint32_t *slots, int64_t count, qd_counters *counters) {
+    for (int64_t index = 0; index < count; index += LANES)
+        add_lanes(slots + index, counters);
+}
+
 STAGE void sort_as(qd_dtype dtype, bool sifts, const void *input, int64_t count, uint32_t fine_floor,
-                   qd_sieve sieve, qd_sorted *sorted) {
+                   qd_sieve sieve, qd_sorted *sorted, qd_counters *counters) {
     static const uint32_t numbers[QD_MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     sorted_lanes lanes = {.before_least = splat_word(~SIGN), .most = splat_word(SIGN)};
     for (int64_t index = 0; index < count; index += LANES) {
+        prefetch(input, index * (dtype == QD_F32 ? 4 : 2) + QD_AHEAD / 2);
+        if (counters)
+            add_lanes(sorted->slots + index, counters);
         words bits = bits_of(load_reals(dtype, input, index));
         const words magnitude = bits & ~SIGN;
         words ranks = choose_words(exceeds(splat_word(0), bits), 0 - magnitude, magnitude);
@@ -72,21 +98,10 @@ STAGE void sort_as(qd_dtype dtype, bool sifts, const void *input, int64_t count,
 }
 
 static void sort_values(qd_dtype dtype, const void *input, int64_t count, uint32_t fine_floor,
-                        const qd_sieve *sieve, qd_sorted *sorted) {
+                        const qd_sieve *sieve, qd_sorted *sorted, qd_counters *counters) {
     AS_CONSTANT (real, QD_F32, QD_BF16, dtype)
         AS_CONSTANT (sifts, false, true, sieve != NULL)
-            sort_as(real, sifts, input, count, fine_floor, sifts ? *sieve : (qd_sieve){0}, sorted);
-}
-
-static void add_slots(const uint32_t *slots, int64_t count, const char *input, int bytes,
-                      qd_counters *counters) {
-    for (int64_t first = 0; first < count; first += QD_MAX_LANES) {
-        prefetch(input, first * bytes + QD_AHEAD / 2);
-#pragma GCC unroll 16
-        for (int lane = 0; lane < QD_MAX_LANES; lane++)
-            if (__builtin_expect(++counters->low[slots[first + lane]] == 0, 0))
-                counters->high[slots[first + lane]]++;
-    }
+            sort_as(real, sifts, input, count, fine_floor, sifts ? *sieve : (qd_sieve){0}, sorted, counters);
 }
 
 static void raise_channels(const int32_t *ranks, int64_t count, bool one_each, int32_t *restrict least,

@@ -50,16 +50,17 @@ STAGE void propose_grid(qd_schedule plan, qd_search *search) {
         search->errors[i] = INFINITY;
     float share = plan.least;
     for (search->count = 0; search->count < QD_MOST_TRIALS; search->count++, share *= plan.ratio) {
-        qd_trial trial = search->minmax;
-        EACH_COLUMN (i)
-            trial.scales[i] = storable(format, trial.scales[i] * share);
+        const int index = search->count;
+        EACH_COLUMN (i) {
+            search->trials[index].scales[i] = storable(format, search->minmax.scales[i] * share);
+            search->trials[index].zero_points[i] = search->minmax.zero_points[i];
+        }
         if (!plan.symmetric)
             EACH_COLUMN (i) {
-                const float reciprocal = 1 / trial.scales[i];
-                trial.zero_points[i] =
+                const float reciprocal = 1 / search->trials[index].scales[i];
+                search->trials[index].zero_points[i] =
                     zero_point_for(plan, search->below[i] * reciprocal, search->above[i] * reciprocal);
             }
-        search->trials[search->count] = trial;
     }
 }
 
@@ -111,18 +112,29 @@ STAGE void try_lanes(bool has_float_codes, const qd_arithmetic *how, const float
     }
 }
 
+/* By value, so that the sum stays in a register until here. */
+STAGE void store_sum(floats sum, float *place) { memcpy(place, &sum, sizeof sum); }
+
 static void try_all(const qd_arithmetic *how, const qd_search *search, const float *values, int64_t rows,
                     qd_sums *sums) {
     AS_CONSTANT (has_float_codes, false, true, how->has_float_codes)
         for (int trial = 0; trial < search->count; trial++)
             for (int lane = 0; lane < QD_COLUMNS; lane += LANES) {
-                floats found[QD_SUMS_OF_A_TRIAL] = {0};
+                floats found[QD_SUMS_OF_A_TRIAL] = {splat(0), splat(0), splat(0)};
                 try_lanes(has_float_codes, how, values + lane, rows,
                           load(search->trials[trial].scales + lane),
                           load(search->trials[trial].zero_points + lane), found);
-                for (int sum = 0; sum < QD_SUMS_OF_A_TRIAL; sum++)
-                    memcpy(sums[trial * QD_SUMS_OF_A_TRIAL + sum] + lane, &found[sum], sizeof(floats));
+                qd_sums *own = sums + trial * QD_SUMS_OF_A_TRIAL;
+                store_sum(found[QD_MISSES], own[QD_MISSES] + lane);
+                store_sum(found[QD_PRODUCTS], own[QD_PRODUCTS] + lane);
+                store_sum(found[QD_STEPS], own[QD_STEPS] + lane);
             }
+}
+
+/* On bits, since a compiler turns `?:` into a branch and a masked store, which are slow. */
+STAGE void replace_if(bool condition, float *place, float value) {
+    const uint32_t taken = 0U - condition;
+    *place = qd_bits_float((qd_float_bits(value) & taken) | (qd_float_bits(*place) & ~taken));
 }
 
 /* Each trial's codes get their least-squares scale. Rounding again at that scale can only lower the error. */
@@ -132,17 +144,17 @@ static void keep_best(const qd_schedule *plan, qd_search *restrict search, qd_su
     EACH_COLUMN (i)
         units[i] = 1 / search->minmax.scales[i];
     for (int index = 0; index < search->count; index++, sums += QD_SUMS_OF_A_TRIAL) {
-        const qd_trial trial = search->trials[index];
+        const qd_trial *trial = &search->trials[index];
         EACH_COLUMN (i) {
-            const float tried = trial.scales[i], products = sums[QD_PRODUCTS][i], steps = sums[QD_STEPS][i];
+            const float tried = trial->scales[i], products = sums[QD_PRODUCTS][i], steps = sums[QD_STEPS][i];
             const float fitted = storable(format, tried + tried * (products / (steps > 0 ? steps : 1)));
             const float step = tried * units[i], change = (fitted - tried) * units[i];
             const float error =
                 step * step * sums[QD_MISSES][i] + change * (change * steps - 2 * step * products);
             const bool is_better = error < search->errors[i];
-            search->errors[i] = is_better ? error : search->errors[i];
-            search->best.scales[i] = is_better ? fitted : search->best.scales[i];
-            search->best.zero_points[i] = is_better ? trial.zero_points[i] : search->best.zero_points[i];
+            replace_if(is_better, &search->errors[i], error);
+            replace_if(is_better, &search->best.scales[i], fitted);
+            replace_if(is_better, &search->best.zero_points[i], trial->zero_points[i]);
         }
     }
 }
@@ -190,11 +202,11 @@ static void judge(const qd_arithmetic *how, const qd_candidate *candidate, const
         zero_points[i] = (int32_t)candidate->zero_points[i];
     }
     for (int lane = 0; lane < QD_COLUMNS; lane += LANES) {
-        floats found[2] = {0};
+        floats found[2] = {splat(0), splat(0)};
         judge_lanes(*how, (const float *)columns + lane, rows, load_words(scales + lane),
                     load_words(zero_points + lane), load(weights + lane), found);
-        memcpy(sums[0] + lane, &found[0], sizeof(floats));
-        memcpy(sums[1] + lane, &found[how->real != QD_F32], sizeof(floats));
+        store_sum(found[0], sums[0] + lane);
+        store_sum(how->real == QD_F32 ? found[0] : found[1], sums[1] + lane);
     }
 }
 
