@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import quantd
+from kernels_jobs import count_top_halves
 from servers import BENCH, serve
 from servers import quantd as daemon_command
 
@@ -56,15 +57,7 @@ def four_bit_blocks(client: quantd.Client, rounds: int) -> None:
 
 
 def observing(client: quantd.Client, rounds: int, kind: str, values: np.typing.NDArray[np.float32]) -> None:
-    top_halves = values.reshape(-1).view(np.uint16)[1::2]
-
-    def theirs() -> np.typing.NDArray[np.intp]:
-        """In parts, whose copy as indexes stays in the cache."""
-        counts = np.zeros(1 << 16, np.intp)
-        for part in np.split(top_halves, 32):
-            counts += np.bincount(part, minlength=1 << 16)
-        return counts
-
+    theirs = partial(count_top_halves, values)
     ours = partial(client.observe, kind, {"x": values})
     (summary,), counts = ours().tensors, theirs()
     if (summary.count, summary.zeros, summary.max) != (

@@ -31,8 +31,10 @@ from kernels_jobs import (
     Array,
     Call,
     Job,
+    Observation,
     Work,
     buffer,
+    count_top_halves,
     load_shim,
     median_seconds,
     print_head,
@@ -176,6 +178,16 @@ def ggml(job: Job) -> Call | None:
     return run
 
 
+def bincount(job: Job) -> Call:
+    """Zeros have no bin in a summary."""
+    assert isinstance(job, Observation)
+    job()
+    theirs = count_top_halves(job.input)
+    theirs[[0, 1 << 15]] = 0
+    require(np.array_equal(job.top_half_counts(), theirs), "quantd and np.bincount differ")
+    return partial(count_top_halves, job.input)
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
@@ -184,6 +196,7 @@ class Row:
     peer_name: str
     peer: Callable[[Job], Call | None]
     target: float | None  # None: ahead of the peer, and at the limit
+    kind: type[Job] = Job
 
 
 ROWS = (
@@ -205,6 +218,8 @@ ROWS = (
     ),
     Row("K8", "f8E4M3FN", Work(storage="f8E4M3FN"), "torch", torch_cast, 2),
     Row("K9", "mse, i4 blocks of 32", SEARCH, "a grid under torch.compile", torch_grid, 30),
+    Row("K10", "observe Gaussian data", Work(), "np.bincount", bincount, 3, Observation),
+    Row("K10", "observe ReLU data", Work(relu=True), "np.bincount", bincount, 3, Observation),
 )
 
 
@@ -222,7 +237,7 @@ def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool, names: list[str]) -
     print_head("row", "work", "quantd", "moving the bytes", "peer", "ratio", "target", "verdict")
     for listed in (row for row in ROWS if row.name in names or not names):
         row = replace(listed, target=1) if is_capped else listed
-        job = Job(shim, row.work)
+        job = row.kind(shim, row.work)
         peer = row.peer(job)
         calls: list[Call] = [
             job,
@@ -240,7 +255,7 @@ def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool, names: list[str]) -
             ratio = ours / theirs[0]
             print_row(
                 *start,
-                f"{row.peer_name} {theirs[0]:.2f}",
+                f"{row.peer_name} {theirs[0]:.3g}",
                 f"{ratio:.2f}x",
                 target,
                 verdict(row, ratio, ours / limit, is_capped),

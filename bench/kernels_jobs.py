@@ -4,6 +4,7 @@ import ctypes
 import functools
 import math
 import mmap
+import re
 import statistics
 import subprocess
 import tempfile
@@ -77,6 +78,8 @@ def load_shim(build: Path, isa: str | None) -> tuple[ctypes.CDLL, str]:
         shim = ctypes.CDLL(f"{folder}/shim.so")
     shim.move_bytes.argtypes = (*(ctypes.c_void_p, ctypes.c_size_t) * 2, ctypes.c_bool)
     shim.run_job.argtypes = (ctypes.c_void_p, ctypes.c_int64)
+    shim.observe.argtypes = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+    shim.observe.restype = ctypes.c_size_t
     if isa:
         shim.cap_isa(isa.encode())
     return shim, library.qd_isa().decode()
@@ -99,6 +102,7 @@ class Work:
     scale_dtype: str = "f32"
     measure: bool = False
     mse: bool = False
+    relu: bool = False  # for an Observation
 
 
 class Job:
@@ -154,6 +158,36 @@ class Job:
 
     def bytes_moved(self) -> int:
         return sum(array.nbytes for array in (self.input, self.output, self.scales, self.zero_points))
+
+
+class Observation(Job):
+    """Calling it summarises the input, and leaves the summary's bins in the output."""
+
+    def __init__(self, shim: ctypes.CDLL, work: Work) -> None:
+        super().__init__(shim, work)
+        self.output = self.output[: self.input.nbytes // 64]
+        if work.relu:
+            np.maximum(self.input, 0, out=self.input)
+
+    def __call__(self, times: int = 1) -> None:
+        for _ in range(times):
+            self.size = self.shim.observe(self.input.ctypes.data, self.count, self.output.ctypes.data)
+
+    def top_half_counts(self) -> Array:
+        """The bins, added up by the top 16 bits of their values."""
+        numbers = [
+            sum((byte & 0x7F) << 7 * place for place, byte in enumerate(leb128))
+            for leb128 in re.findall(rb"[\x80-\xff]*[\0-\x7f]", self.output[: self.size].tobytes())
+        ]
+        return np.bincount(np.cumsum(numbers[::2]) >> 4, numbers[1::2], 1 << 16)
+
+
+def count_top_halves(values: Array) -> Array:
+    """np.bincount of the top 16 bits of f32s: in parts, whose copy as indexes stays in the cache."""
+    counts = np.zeros(1 << 16, np.intp)
+    for part in np.split(values.reshape(-1).view(np.uint16)[1::2], 32):
+        counts += np.bincount(part, minlength=1 << 16)
+    return counts
 
 
 GROUPS = Work(blocks=(1, 32), storage="i4", scheme="symmetric", scale_dtype="f16")

@@ -19,6 +19,7 @@ typedef struct {
 
 void cap_isa(const char *name);
 void run_job(const flat_job *flat, int64_t times);
+size_t observe(const float *values, int64_t count, uint8_t *bins);
 void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, bool bypass_cache);
 
 static qd_error error;
@@ -66,37 +67,61 @@ void run_job(const flat_job *flat, int64_t times) {
     }
 }
 
-typedef long long line __attribute__((vector_size(64)));
+/* From nothing to a whole summary. Copies its bins out, and gives their size. */
+size_t observe(const float *values, int64_t count, uint8_t *bins) {
+    const qd_observation observation = {.dtype = QD_F32, .shape = {1, {count}}};
+    size_t bytes;
+    must(qd_observer_bytes(&observation, &bytes, &error));
+    void *memory = malloc(bytes);
+    qd_observer *observer = qd_observer_init(memory, &observation);
+    qd_observe(observer, 0, count, values);
+    const qd_summary summary = qd_observer_finish(observer);
+    memcpy(bins, summary.bins, summary.bins_size);
+    free(memory);
+    return summary.bins_size;
+}
 
-static inline void store_line(line *place, const line *value, bool bypass_cache) {
+/* As wide as a register: the compiler would keep a wider one on the stack. */
+typedef long long lanes __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+
+enum {
+    LINE = 64,
+    IN_A_LINE = LINE / sizeof(lanes)
+};
+
+static inline void store(lanes *place, lanes value, bool bypass_cache) {
 #ifdef __x86_64__
     if (bypass_cache) {
-        for (int i = 0; i < 4; i++)
-            _mm_stream_si128((__m128i *)place + i, (__m128i){(*value)[2 * i], (*value)[2 * i + 1]});
+        for (size_t i = 0; i < sizeof(lanes) / 16; i++)
+            _mm_stream_si128((__m128i *)place + i, (__m128i){value[2 * i], value[2 * i + 1]});
         return;
     }
 #endif
     (void)bypass_cache;
-    *place = *value;
+    *place = value;
 }
 
-static inline void move_lines(const line *input, size_t reads, line *output, size_t writes, size_t steps,
+static inline void move_lines(const lanes *input, size_t reads, lanes *output, size_t writes, size_t steps,
                               bool bypass_cache) {
     for (size_t step = 0; step < steps; step++) {
-        line sum = {0};
-        for (size_t i = 0; i < reads; i++) {
-            __builtin_prefetch(input + 256);
-            sum ^= *input++;
+        lanes sum = {0};
+        for (size_t line = 0; line < reads; line++) {
+            __builtin_prefetch((const char *)input + 16384);
+            for (size_t i = 0; i < IN_A_LINE; i++)
+                sum ^= *input++;
         }
-        for (size_t i = 0; i < writes; i++)
-            store_line(output++, &sum, bypass_cache);
+        for (size_t i = 0; i < writes * IN_A_LINE; i++)
+            store(output++, sum, bypass_cache);
     }
 }
 
-/* Reads and writes every byte once. The buffers are aligned to 64 bytes; one is 1, 4 or 8 times the other. */
+/* Reads and writes every byte once. The buffers are aligned to 64 bytes; one is 1, 4, 8 or 64 times the
+ * other. */
 void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, bool bypass_cache) {
-    const size_t steps = (input_bytes < output_bytes ? input_bytes : output_bytes) / sizeof(line);
-    if (input_bytes == 8 * output_bytes)
+    const size_t steps = (input_bytes < output_bytes ? input_bytes : output_bytes) / LINE;
+    if (input_bytes == 64 * output_bytes)
+        move_lines(input, 64, output, 1, steps, bypass_cache);
+    else if (input_bytes == 8 * output_bytes)
         move_lines(input, 8, output, 1, steps, bypass_cache);
     else if (input_bytes == 4 * output_bytes)
         move_lines(input, 4, output, 1, steps, bypass_cache);
