@@ -1,29 +1,11 @@
 /* The SQL of calibrations, their summaries and their batch ids. */
 #include "store/committer.h"
 
-#include <nettle/sha2.h>
 #include <string.h>
 
 enum {
-    HEAD_BYTES = 2048,
     NAMES_AT_ONCE = 256
 };
-
-static qd_bytes head_of(const char *tensor) {
-    return (qd_bytes){tensor, strnlen(tensor, HEAD_BYTES)};
-}
-
-/* Empty for a name that is all head. */
-static qd_bytes digest_tail(const char *tensor, uint8_t digest[SHA256_DIGEST_SIZE]) {
-    const char *tail = tensor + head_of(tensor).size;
-    if (!*tail)
-        return (qd_bytes){0};
-    struct sha256_ctx hash;
-    sha256_init(&hash);
-    sha256_update(&hash, strlen(tail), (const uint8_t *)tail);
-    sha256_digest(&hash, SHA256_DIGEST_SIZE, digest);
-    return (qd_bytes){digest, SHA256_DIGEST_SIZE};
-}
 
 /* The bytes last as long as the row. */
 static qd_code view_column(const qd_row *row, int column, qd_bytes *bytes, qd_error *error) {
@@ -36,10 +18,8 @@ static qd_code view_column(const qd_row *row, int column, qd_bytes *bytes, qd_er
 static qd_code find_summary(qd_transaction *transaction, const char *calibration, const char *tensor,
                             qd_bytes *bytes, const qd_bytes **summary, qd_error *error) {
     qd_row *row;
-    uint8_t digest[SHA256_DIGEST_SIZE];
-    QD_TRY(qd_query(transaction, &row,
-                    "SELECT summary FROM summaries WHERE calibration = ? AND head = ? AND tail = ?", "tbb",
-                    calibration, head_of(tensor), digest_tail(tensor, digest)));
+    QD_TRY(qd_query(transaction, &row, "SELECT summary FROM summaries WHERE calibration = ? AND tensor = ?",
+                    "tt", calibration, tensor));
     *summary = row ? bytes : NULL;
     return row ? view_column(row, 0, bytes, error) : QD_OK;
 }
@@ -72,12 +52,10 @@ static qd_code add_tensor(qd_transaction *transaction, const qd_batch *batch, si
     QD_TRY(find_summary(transaction, batch->calibration, tensor, &bytes, &stored, batch->error));
     QD_TRY(batch->fold(batch, index, stored, scratch, &next));
     *new_tensors += !stored;
-    uint8_t digest[SHA256_DIGEST_SIZE];
     return qd_execute(transaction,
-                      "INSERT INTO summaries VALUES (?, ?, ?, ?, ?)"
-                      " ON CONFLICT (calibration, head, tail) DO UPDATE SET summary = excluded.summary",
-                      "tbbtb", batch->calibration, head_of(tensor), digest_tail(tensor, digest), tensor,
-                      next);
+                      "INSERT INTO summaries VALUES (?, ?, ?)"
+                      " ON CONFLICT (calibration, tensor) DO UPDATE SET summary = excluded.summary",
+                      "ttb", batch->calibration, tensor, next);
 }
 
 static qd_code count_batch(qd_transaction *transaction, const qd_batch *batch, int64_t new_tensors) {
@@ -123,6 +101,7 @@ static qd_code require(qd_transaction *transaction, const char *name, qd_error *
     return row ? QD_OK : qd_fail(error, QD_NOT_FOUND, "calibration \"%s\" does not exist", name);
 }
 
+/* Summaries can be large, so they are read one at a time. */
 static qd_code visit_all(qd_transaction *transaction, const char *calibration, qd_summary_visitor *visit,
                          void *argument, qd_error *error) {
     char tensor[QD_MAX_OBSERVED_NAME + 1] = "", after[sizeof tensor];
@@ -130,9 +109,9 @@ static qd_code visit_all(qd_transaction *transaction, const char *calibration, q
         memcpy(after, tensor, sizeof after);
         qd_row *row;
         QD_TRY(qd_query(transaction, &row,
-                        "SELECT tensor FROM summaries WHERE calibration = ? AND head >= ? AND tensor > ?"
-                        " ORDER BY head, tensor LIMIT ?",
-                        "tbti", calibration, head_of(after), after, rows));
+                        "SELECT tensor FROM summaries WHERE calibration = ? AND tensor > ?"
+                        " ORDER BY tensor LIMIT ?",
+                        "tti", calibration, after, rows));
         for (rows = 0; row; rows++) {
             qd_bytes name, bytes;
             const qd_bytes *summary;
