@@ -23,7 +23,8 @@ static const char session_settings[] =
     " ('idle_in_transaction_session_timeout', '15s'), ('lock_timeout', '20s'),"
     " ('client_connection_check_interval', '500ms'), ('tcp_user_timeout', '15s'),"
     " ('tcp_keepalives_idle', '5'), ('tcp_keepalives_interval', '2'), ('tcp_keepalives_count', '5'),"
-    " ('enable_seqscan', 'off'), ('enable_sort', 'off'), ('jit', 'off')) AS wanted (name, value)";
+    " ('enable_seqscan', 'off'), ('enable_sort', 'off'), ('enable_mergejoin', 'off'),"
+    " ('enable_hashjoin', 'off'), ('jit', 'off')) AS wanted (name, value)";
 
 static _Thread_local const atomic_bool *is_cancelled;
 
@@ -131,7 +132,8 @@ static qd_code read_answers(qd_link *link, PGresult **last) {
         } else {
             PQclear(*last);
             *last = result;
-            if (PQresultStatus(result) != PGRES_COMMAND_OK && PQresultStatus(result) != PGRES_TUPLES_OK)
+            const ExecStatusType status = PQresultStatus(result);
+            if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_EMPTY_QUERY)
                 return explain(link, result);
         }
     }
