@@ -139,7 +139,7 @@ static qd_code begin(qd_store *store, const char *kind, const char *name, qd_tra
 static qd_code commit(qd_link *link) {
     QD_TRY(qd_link_send_once(link, "COMMIT"));
     const qd_code code = qd_link_wait(link, NULL);
-    if (code == QD_UNAVAILABLE)
+    if (code == QD_UNAVAILABLE) /* clients look for these words, which docs/interface.md promises */
         qd_error_prefix(link->base.error, "the write may or may not have been stored");
     return code;
 }

@@ -27,6 +27,7 @@ MOST_IDLE = 16
 JOIN_BELOW = 32 << 10  # a smaller body is sent with one system call
 _ERRORS = {kind.code: kind for kind in errors.Error.__subclasses__()}
 _BROKEN = (OSError, http.client.HTTPException)
+_COMMIT_CUT_OFF = "the write may or may not have been stored"
 _jitter = random.SystemRandom()  # leaves a seeded training run's generator alone
 
 
@@ -94,7 +95,8 @@ def _refusal(response: http.client.HTTPResponse) -> Exception:
     if (seconds := response.getheader("Retry-After", "")).isdecimal():
         error.retry_after = float(seconds)
     if response.status == 429 or isinstance(error, errors.Unavailable):
-        return _Failed(error, is_unknown=not is_daemons and response.status != 429)
+        is_unknown = _COMMIT_CUT_OFF in str(error) if is_daemons else response.status != 429
+        return _Failed(error, is_unknown)
     return error
 
 

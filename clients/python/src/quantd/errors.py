@@ -57,7 +57,7 @@ class PermissionDenied(Error):
 
 
 class Unavailable(Error):
-    """The daemon cannot be reached or is shutting down, or the connection was lost."""
+    """The daemon cannot be reached or is shutting down, its database is away, or the connection was lost."""
 
     code = "unavailable"
 
