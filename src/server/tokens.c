@@ -125,12 +125,13 @@ static bool write_new_token(int file, const char *permission) {
 qd_code qd_tokens_create(const char *path, qd_error *error) {
     if (access(path, F_OK) == 0)
         return QD_OK;
-    /* Written beside its place first, so that a crash cannot leave a file with half a token. */
+    /* Written beside its place first, so that a crash cannot leave a file with half a token. Of
+     * replicas that share the file, the first to link it wins. */
     char draft[PATH_MAX];
     snprintf(draft, sizeof draft, "%s.XXXXXX", path);
     const int file = mkostemp(draft, O_CLOEXEC);
     const bool is_written = file >= 0 && write_new_token(file, "write") && write_new_token(file, "read") &&
-                            fsync(file) == 0 && rename(draft, path) == 0;
+                            fsync(file) == 0 && (link(draft, path) == 0 || errno == EEXIST);
     if (!is_written)
         qd_error_set(error, QD_UNAVAILABLE, "cannot create the tokens in %s: %s", path, strerror(errno));
     if (file >= 0) {
