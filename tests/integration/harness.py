@@ -56,9 +56,9 @@ class Reply:
 class Daemon:
     """A daemon on a free loopback port. Leaving the `with` block requires a clean exit, so leaks fail."""
 
-    def __init__(self, data_dir, *flags, env=None, **popen):
+    def __init__(self, data_dir, *flags, env=None, port=None, **popen):
         self.data_dir = Path(data_dir)
-        self.port = free_port()
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.process = subprocess.Popen(
             [BINARY, "serve", "--listen", f"127.0.0.1:{self.port}", "--data-dir", data_dir, *map(str, flags)],

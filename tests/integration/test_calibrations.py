@@ -25,6 +25,11 @@ ONE_TWO = {"name": "x", "count": 2, "min": 1, "max": 2, "keys": [260096, 262144]
 
 
 @pytest.fixture
+def daemon(daemon_on_each_store):
+    return daemon_on_each_store
+
+
+@pytest.fixture
 def calibration(daemon, name):
     return Calibration(daemon, name)
 
@@ -300,7 +305,7 @@ def test_clients_that_share_a_commit_get_their_own_answers(daemon, calibration, 
 
 
 @pytest.mark.parametrize("how", ["kill", "stop"])
-def test_what_was_answered_survives_and_is_counted_once(tmp_path, how):
+def test_what_was_answered_survives_and_is_counted_once(tmp_path, store, how):
     def send(daemon, number):
         tensors = (message(name, [number, 0.5]) for name in "ab")
         return Calibration(daemon, "c").send(*tensors, batch_id=str(number))
@@ -313,13 +318,13 @@ def test_what_was_answered_survives_and_is_counted_once(tmp_path, how):
                     enough.set()
 
     numbers, answered, enough = itertools.count(), [], threading.Event()
-    first = Daemon(tmp_path)
+    first = Daemon(tmp_path, *store)
     with ThreadPoolExecutor(8) as clients:
         clients.map(send_until_gone, [first] * 8)
         enough.wait(60)
         getattr(first, how)()
     sent = next(numbers)
-    with Daemon(tmp_path) as daemon:
+    with Daemon(tmp_path, *store) as daemon:
         duplicates = {number for number in range(sent) if send(daemon, number).ok().json()["duplicate"]}
         assert len(answered) > 40
         assert duplicates >= set(answered)
@@ -380,10 +385,10 @@ def test_the_report_is_worst_first_and_names_stay_text(daemon, name):
     ]
 
 
-def test_two_thousand_tensors_fit_a_small_budget(tmp_path):
+def test_two_thousand_tensors_fit_a_small_budget(tmp_path, store):
     random = np.random.default_rng(0)
     arrays = {f"layer.{index}": random.normal(size=256).astype(np.float32) for index in range(2000)}
-    with Daemon(tmp_path, "--memory-budget", "24M") as daemon:
+    with Daemon(tmp_path, *store, "--memory-budget", "24M") as daemon:
         calibration = Calibration(daemon, "c")
         calibration.observe_all(arrays).ok()
         assert [solved["name"] for solved in calibration.solved()] == sorted(arrays)
@@ -391,8 +396,16 @@ def test_two_thousand_tensors_fit_a_small_budget(tmp_path):
         assert SANITIZED or daemon.memory_mib("VmHWM") < 64
 
 
-def test_the_list_comes_in_pages(tmp_path):
-    with Daemon(tmp_path) as daemon:
+def test_names_sort_by_their_bytes_and_the_longest_fit(daemon):
+    random = np.random.default_rng(0)  # so that they do not compress
+    calibration = Calibration(daemon, random.bytes(128).hex())
+    names = ["a", "B", "_c", "é", "a.b", "ab", "Z'; --", random.bytes(1024).hex()]
+    calibration.send(*(message(name, [1]) for name in names), batch_id=random.bytes(128).hex()).ok()
+    assert [summary["name"] for summary in calibration.summaries()] == sorted(names)
+
+
+def test_the_list_comes_in_pages(tmp_path, store):
+    with Daemon(tmp_path, *store) as daemon:
         for name in ("c", "a/é", "b", "b"):
             Calibration(daemon, name).send(message("x", [1]), message("y", [1])).ok()
         first = daemon.call("GET /v1/calibrations?page_size=2").ok().json()

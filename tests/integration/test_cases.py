@@ -1,4 +1,4 @@
-"""Replays tests/cases/*.json under each instruction set that this machine has.
+"""Replays tests/cases/*.json under each instruction set that this machine has, and on PostgreSQL.
 
 A file is a list of {"name", "steps"}. In a step, "{id}" becomes a name that no other case uses.
 
@@ -11,6 +11,7 @@ A file is a list of {"name", "steps"}. In a step, "{id}" becomes a name that no 
     message_has         pieces of the error's message
 """
 
+import contextlib
 import json
 import platform
 from pathlib import Path
@@ -37,10 +38,15 @@ def instruction_sets():
     return [isa for isa in present if present[isa]]
 
 
-@pytest.fixture(scope="module", params=instruction_sets())
-def capped_daemon(request, tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("data"), env={"QUANTD_ISA": request.param}) as running:
-        assert running.call("GET /v1/info").json()["isa"] == request.param
+@pytest.fixture(scope="module", params=[*instruction_sets(), "postgresql"])
+def each_daemon(request, tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        if request.param == "postgresql":
+            env = {"QUANTD_DATABASE": stack.enter_context(request.getfixturevalue("postgres").database())}
+        else:
+            env = {"QUANTD_ISA": request.param}
+        running = stack.enter_context(Daemon(tmp_path_factory.mktemp("data"), env=env))
+        assert "QUANTD_ISA" not in env or running.call("GET /v1/info").json()["isa"] == request.param
         yield running
 
 
@@ -84,10 +90,10 @@ def body_of(step):
 
 
 @pytest.mark.parametrize("steps", CASES)
-def test_case(capped_daemon, name, steps):
+def test_case(each_daemon, name, steps):
     for step in json.loads(json.dumps(steps).replace("{id}", name)):
         content_type = step.get("content_type", "application/json")
-        reply = capped_daemon.call(step["call"], body_of(step), content_type, step.get("headers"))
+        reply = each_daemon.call(step["call"], body_of(step), content_type, step.get("headers"))
         assert reply.status == step.get("status", 200), (step["call"], reply.body[:500])
         if "expect" in step:
             check(step["expect"], reply.json(), step["call"])

@@ -17,6 +17,11 @@ NOT_FOUND = (404, "not_found")
 
 
 @pytest.fixture
+def daemon(daemon_on_each_store):
+    return daemon_on_each_store
+
+
+@pytest.fixture
 def model(daemon, name):
     return Model(daemon, name)
 

@@ -59,11 +59,11 @@ def check_survivors(daemon, names, answered, checked):
             assert scales_of(documents[version])[0] == number
 
 
-def test_kill_9_during_writes_loses_nothing_answered_and_leaves_no_half_version(tmp_path):
+def test_kill_9_during_writes_loses_nothing_answered_and_leaves_no_half_version(tmp_path, store):
     rng, numbers, names = random.Random(1), itertools.count(1), ["a", "b"]
     checked, answered, total = {"a": 0, "b": 0, "pinned": set()}, [], 0
     for _ in range(200 if FULL else 8):
-        daemon = Daemon(tmp_path, "--workers", 4)
+        daemon = Daemon(tmp_path, *store, "--workers", 4)
         with ThreadPoolExecutor(4) as pool:
             try:
                 check_survivors(daemon, names, answered, checked)
@@ -79,14 +79,14 @@ def test_kill_9_during_writes_loses_nothing_answered_and_leaves_no_half_version(
         for writer in writers:
             writer.result()
         total += len(answered)
-    with Daemon(tmp_path) as daemon:
+    with Daemon(tmp_path, *store) as daemon:
         check_survivors(daemon, names, answered, checked)
     print(f"{total} answered writes, {checked['a'] + checked['b']} versions")
 
 
 @pytest.fixture(scope="module")
-def busy(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("busy"), "--workers", 8) as running:
+def busy(tmp_path_factory, module_store):
+    with Daemon(tmp_path_factory.mktemp("busy"), *module_store, "--workers", 8) as running:
         yield running
 
 
@@ -163,9 +163,9 @@ def refusal(data_dir):
     return done.stderr
 
 
-def test_a_second_daemon_on_the_directory_refuses_to_start(busy, name):
-    assert "in use by another quantd" in refusal(busy.data_dir)
-    Model(busy, name).put([]).ok()
+def test_a_second_daemon_on_the_directory_refuses_to_start(daemon, name):
+    assert "in use by another quantd" in refusal(daemon.data_dir)
+    Model(daemon, name).put([]).ok()
 
 
 def test_a_newer_schema_is_refused_and_left_alone(tmp_path):
@@ -211,10 +211,10 @@ def test_many_models_pass_through_a_small_cache(tmp_path):
         assert SANITIZED or grown < 3.5 + 6  # the cache, and what requests, SQLite and code pages take
 
 
-def test_a_document_of_100000_entries_survives_a_restart(tmp_path):
-    count = 100000 if FULL or not SANITIZED else 10000
-    with Daemon(tmp_path) as daemon:
+def test_a_document_of_100000_entries_survives_a_restart(tmp_path, store):
+    count = 100000 if FULL or not (SANITIZED or store) else 10000
+    with Daemon(tmp_path, *store) as daemon:
         Model(daemon, "large").put([affine(f"t{i}", i + 1) for i in range(count)]).ok()
-    with Daemon(tmp_path) as daemon:
+    with Daemon(tmp_path, *store) as daemon:
         params = Model(daemon, "large").params(*(f"t{i}" for i in range(count)))
     assert [p["scales"][0] for p in params] == list(range(1, count + 1))
