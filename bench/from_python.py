@@ -1,29 +1,27 @@
 """Times calls from the Python client beside the fastest peer in the caller's own process: row S5.
 
-Each call goes over a Unix socket to a daemon with one worker, and includes making the arrays that it returns.
+The daemon has one worker, and each call includes making the arrays that it returns. K7 and K10 take ordinary
+arrays to a Unix socket: once with the default client, which copies them into shared memory, and once with
+every byte sent. K3, K6 and K8 take arrays from `client.empty`.
 QUANTD_BENCH_GGML names a prefix that holds llama.cpp's libraries. Without it, K7 is left out.
 """
 
 import argparse
 import ctypes
-import os
-import sys
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import quantd
-from kernels_jobs import count_top_halves
+from kernels import ROWS, ggml, require
+from kernels_jobs import FAKE_QUANTIZE, GROUPS, Array, Call, Job, count_top_halves, load_shim
 from servers import BENCH, serve
 from servers import quantd as daemon_command
 
-from service import LARGE, in_turns, print_row
+from service import in_turns, print_row
 
-Call = Callable[[], object]
 TARGET = 1.5
-GAUSSIAN = np.random.default_rng(0).standard_normal(LARGE, np.float32)
 
 
 def seconds(call: Call) -> float:
@@ -32,41 +30,49 @@ def seconds(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def compare(row: str, rounds: int, ours: Call, peer: str, theirs: Call) -> None:
-    mine, other = in_turns(rounds, partial(seconds, ours), partial(seconds, theirs))
-    figures = f"{mine * 1e3:.1f} ms", f"{peer}, {other * 1e3:.1f} ms"
-    print_row(f"S5 {row}", *figures, other / mine, f"{TARGET}x", other >= TARGET * mine)
+def compare(row: str, rounds: int, ours: dict[str, Call], peers: dict[str, Call]) -> None:
+    medians = in_turns(rounds, *(partial(seconds, call) for call in (*ours.values(), *peers.values())))
+    theirs, peer = min(zip(medians[len(ours) :], peers, strict=True))
+    for way, mine in zip(ours, medians, strict=False):
+        figures = f"{mine * 1e3:.1f} ms", f"{peer}, {theirs * 1e3:.1f} ms"
+        print_row(f"S5 {row}, {way}", *figures, theirs / mine, f"{TARGET}x", theirs >= TARGET * mine)
 
 
-def four_bit_blocks(client: quantd.Client, rounds: int) -> None:
-    library = ctypes.CDLL(f"{os.environ['QUANTD_BENCH_GGML']}/lib/libggml-base.so")
-    blocks, restored = np.zeros(GAUSSIAN.size, np.uint8), np.zeros_like(GAUSSIAN)
-    count = ctypes.c_int64(GAUSSIAN.size)
-    theirs = partial(library.quantize_row_q4_0_ref, GAUSSIAN.ctypes, blocks.ctypes, count)
+def four_bit_blocks(clients: dict[str, quantd.Client], rounds: int, job: Job) -> None:
+    if not (theirs := ggml(job)):  # which checks the job's output against ggml's
+        return
     scheme = quantd.Scheme("i4", symmetric=True, block_size=32, scale_dtype="f16")  # as Q4_0 is
-
-    def ours() -> quantd.Quantized[np.typing.NDArray[np.float32]]:
-        return client.quantize(GAUSSIAN, scheme=scheme, packed=True)
-
-    theirs()
-    library.dequantize_row_q4_0(blocks.ctypes, restored.ctypes, count)
-    errors = [float(np.std(values - GAUSSIAN)) for values in (client.dequantize(ours()), restored)]
-    if not errors[0] < 1.15 * errors[1] < 0.15:
-        sys.exit(f"the errors of quantd and Q4_0 are {errors}")
-    compare("K7, 4-bit blocks of 32", rounds, ours, "ggml Q4_0", theirs)
+    values = job.input.reshape(job.work.shape)
+    ours = {way: partial(each.quantize, values, scheme=scheme, packed=True) for way, each in clients.items()}
+    for call in ours.values():
+        require(call().data.tobytes() == job.output.tobytes(), "the client and the kernel differ on K7")
+    compare("K7", rounds, dict(ours), {"ggml Q4_0": theirs})
 
 
-def observing(client: quantd.Client, rounds: int, kind: str, values: np.typing.NDArray[np.float32]) -> None:
+def observing(clients: dict[str, quantd.Client], rounds: int, kind: str, values: Array) -> None:
     theirs = partial(count_top_halves, values)
-    ours = partial(client.observe, kind, {"x": values})
-    (summary,), counts = ours().tensors, theirs()
-    if (summary.count, summary.zeros, summary.max) != (
-        counts.sum(),
-        counts[0] + counts[1 << 15],
-        values.max(),
-    ):
-        sys.exit(f"quantd and np.bincount differ on {kind} data")
-    compare(f"K10, observe {kind} data, stored", rounds, ours, "np.bincount", theirs)
+    ours = {way: partial(each.observe, kind, {"x": values}) for way, each in clients.items()}
+    counts = theirs()
+    for call in ours.values():
+        (summary,) = call().tensors
+        expected = counts.sum(), counts[0] + counts[1 << 15], values.max()
+        require((summary.count, summary.zeros, summary.max) == expected, f"the counts of {kind} data differ")
+    compare(f"K10, {kind} data", rounds, dict(ours), {"np.bincount": theirs})
+
+
+def in_shared_memory(client: quantd.Client, rounds: int, shim: ctypes.CDLL, name: str) -> None:
+    rows = [row for row in ROWS if row.name == name]
+    job = Job(shim, work := rows[0].work)
+    peers = {row.peer_name: peer for row in rows if (peer := row.peer(job))}  # each fills the job's output
+    values = client.empty(work.shape)
+    values[:] = job.input.reshape(work.shape)
+    params = {"storage": work.storage, "scales": job.scales, "axis": 1 if work.blocks[1] else None}
+    if not work.storage.startswith("f"):
+        params["zero_points"] = job.zero_points
+    method = client.fake_quantize if work.direction == FAKE_QUANTIZE else client.quantize
+    ours = partial(method, values, params=params)
+    require(ours().data.tobytes() == job.output.tobytes(), f"the client and its peer differ on {name}")
+    compare(name, rounds, {"in shared memory": ours}, peers)
 
 
 def main() -> None:
@@ -74,12 +80,16 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="the folder of quantd")
     parser.add_argument("--rounds", type=int, default=25, help="timed turns of each contestant")
     arguments = parser.parse_args()
+    shim, _ = load_shim(arguments.build.resolve(), None)
     with serve(*daemon_command(arguments.build.resolve()), "--workers", "1") as server:
-        client = quantd.Client(f"unix:{server.unix}")
-        if "QUANTD_BENCH_GGML" in os.environ:
-            four_bit_blocks(client, arguments.rounds)
-        observing(client, arguments.rounds, "Gaussian", GAUSSIAN)
-        observing(client, arguments.rounds, "ReLU", np.maximum(GAUSSIAN, 0))
+        client = quantd.Client(url := f"unix:{server.unix}")
+        clients = {"Unix socket": client, "with shared_memory=0": quantd.Client(url, shared_memory=0)}
+        job = Job(shim, GROUPS)
+        four_bit_blocks(clients, arguments.rounds, job)
+        observing(clients, arguments.rounds, "Gaussian", job.input)
+        observing(clients, arguments.rounds, "ReLU", np.maximum(job.input, 0))
+        for name in ("K3", "K6", "K8"):
+            in_shared_memory(client, arguments.rounds, shim, name)
 
 
 if __name__ == "__main__":

@@ -74,10 +74,12 @@ class Schema:
 
     def docstring(self, message: Any, indent: int, first: str = "") -> str:
         notes = [(field.name, self.comments[f"{message.name}.{field.name}"]) for field in message.field]
+        notes = [(name, note) for name, note in notes if note]
         lead = f"{first} {self.comments[message.name]}".strip()
         lines = [*textwrap.wrap(lead, 96), ""] if lead else []
+        hanging = "    " if lead or len(notes) > 1 else ""  # ruff would take it from a lone note
         for name, note in notes:
-            lines += textwrap.wrap(f"{name}: {note}", 96, subsequent_indent="    ") if note else []
+            lines += textwrap.wrap(f"{name}: {note}", 96, subsequent_indent=hanging)
         text = "\n".join(lines).strip().replace("\\", "\\\\")
         end = "\n" if "\n" in text or text.endswith('"') else ""
         return textwrap.indent(f'"""{text}{end}"""\n', " " * indent) if text else ""

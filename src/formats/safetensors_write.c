@@ -24,7 +24,10 @@ static qd_code add_entry(header *file, const qd_tensor *tensor, const char *owne
     const size_t other = qd_names_add(&file->names, tensor->name, strlen(tensor->name), file->count);
     if (other == QD_NO_INDEX && strcmp(tensor->name, QD_METADATA) != 0) {
         file->items[file->count] = (entry){.tensor = *tensor, .owner = owner};
-        file->items[file->count++].tensor.data.size = qd_tensor_bytes(tensor);
+        qd_tensor *stored = &file->items[file->count++].tensor;
+        if (tensor->shared) /* the client has its elements already */
+            stored->shape = (qd_shape){.rank = 1};
+        stored->data.size = qd_tensor_bytes(stored);
         return QD_OK;
     }
     if (!owner && other != QD_NO_INDEX)

@@ -71,9 +71,7 @@ def test_every_operation_has_a_method_and_the_client_knows_which_only_read(tmp_p
         paths = daemon.call("GET /openapi.json", headers={"Authorization": f"Bearer {'r' * 24}"}).json()[
             "paths"
         ]
-        assert calls.keys() == {
-            operation["operationId"] for path in paths.values() for operation in path.values()
-        }
+        assert calls.keys() == {path.split("/")[2] for path in paths if path.startswith("/quantd.v1.Quantd/")}
         writer, reader = (quantd.Client(daemon.url, token=letter * 24) for letter in "wr")
         for operation, (arguments, fields) in calls.items():
             method = re.sub("(?<=.)(?=[A-Z])", "_", operation).lower()

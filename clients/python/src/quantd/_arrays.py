@@ -1,8 +1,10 @@
 """NumPy arrays and torch tensors as bytes, and back. It never imports torch itself."""
 
+import functools
 import importlib
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,19 +44,29 @@ def checked(name: str, array: Any) -> Any:
         array = np.asarray(array)
     elif array.layout != sys.modules["torch"].strided or array.is_meta or array.is_nested:
         raise TypeError(f"tensor {name!r} must be dense and have values")
-    if _python_dtype(array) not in _BY_PYTHON:
+    if _name_of(array.dtype) not in _BY_PYTHON:
         raise TypeError(
             f"tensor {name!r} has the dtype {array.dtype}; it must be one of {', '.join(_BY_PYTHON)}"
         )
     return array
 
 
-def _python_dtype(array: Any) -> str:
-    return array.dtype.name if isinstance(array, np.ndarray) else str(array.dtype).removeprefix("torch.")
+def describe(dtype: Any) -> tuple[Dtype, Any]:
+    """A dtype of NumPy's or torch's, and the device that `view` takes for that library."""
+    is_torch = "torch" in sys.modules and isinstance(dtype, sys.modules["torch"].dtype)
+    name = str(dtype).removeprefix("torch.") if is_torch else str(np.dtype(dtype))
+    if name not in _BY_PYTHON:
+        raise TypeError(f"the dtype is {name}; it must be one of {', '.join(_BY_PYTHON)}")
+    return _BY_PYTHON[name], "cpu" if is_torch else None
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def dtype_of(array: Any) -> Dtype:
-    return _BY_PYTHON[_python_dtype(array)]
+    return _BY_PYTHON[_name_of(array.dtype)]
 
 
 def device_of(array: Any) -> Any:
@@ -76,7 +88,31 @@ def bytes_of(array: Any) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def view(memory: np.ndarray[Any, Any], dtype: Dtype, shape: list[int], device: Any) -> Any:
+def address_of(array: Any) -> int | None:
+    """Where the bytes that `bytes_of` gives lie, or None if they take a copy."""
+    if _is_torch(array):
+        is_plain = array.device.type == "cpu" and array.is_contiguous() and not array.is_neg()
+        return array.data_ptr() if is_plain else None
+    return array.ctypes.data if array.flags.c_contiguous and array.dtype.byteorder != ">" else None
+
+
+def copy_to(memory: np.ndarray[Any, Any], array: Any) -> Any:
+    """Gives the copy, which is of the array's kind and lies in `memory`."""
+    if _is_torch(array):
+        return view(memory, dtype_of(array), array.shape, "cpu").copy_(array.detach())
+    copy = memory.view(array.dtype.newbyteorder("=")).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def numbers(values: Any) -> np.ndarray[Any, Any]:
+    """A list or an array of any kind, as one row of f64."""
+    if _is_torch(values):
+        values = values.detach().cpu().double().numpy()
+    return np.asarray(values, np.float64).reshape(-1)
+
+
+def view(memory: np.ndarray[Any, Any], dtype: Dtype, shape: Sequence[int], device: Any) -> Any:
     """The array that these bytes hold. Unless it goes to another device, it shares their memory."""
     if device is not None:
         torch = sys.modules["torch"]

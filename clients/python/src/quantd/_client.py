@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import length_hint
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 from urllib.parse import quote
+
+import numpy as np
 
 from quantd import _arrays, _json, _tensors, messages
 from quantd._endpoint import Endpoint, FilePath
 from quantd._operations import DequantizeOptions, ObserveOptions, Operations, QuantizeOptions
+from quantd._regions import Pool, Use
+from quantd._shared import SharedCall
 from quantd._tensors import Quantized
-from quantd._transport import Body, Reply, Transport
+from quantd._transport import Body, Deadline, Reply, Transport
 from quantd.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -29,7 +35,7 @@ class Shaped(Protocol):
 
 Array = TypeVar("Array", bound=Shaped)
 Message = TypeVar("Message")
-LONGEST_QUERY = 4096  # well within what proxies pass
+LONGEST_TYPE, MOST_SCALES = 2000, 100  # in a query, well within what proxies pass
 _READS = ("Get", "List", "Check", "Resolve", "Diff", "Export")
 
 
@@ -39,6 +45,18 @@ def only_reads(operation: str, fields: Mapping[str, object]) -> bool:
 
 def _with_batch_id(fields: Mapping[str, object]) -> dict[str, object]:
     return {**fields, "batch_id": fields.get("batch_id") or uuid.uuid4().hex}
+
+
+def _has_long_params(fields: Mapping[str, Any]) -> bool:
+    params = fields.get("params")
+    if isinstance(params, Mapping | messages.Params):
+        scales = _json.fields_of(params).get("scales", ())
+        return (math.prod(scales.shape) if hasattr(scales, "shape") else length_hint(scales)) > MOST_SCALES
+    return len(str(fields.get("type"))) > LONGEST_TYPE
+
+
+def _checked(tensors: Mapping[str, Any]) -> dict[str, Quantized[Any]]:
+    return {name: _tensors.checked(name, tensor) for name, tensor in tensors.items()}
 
 
 def _pages(call: Callable[..., Any]) -> Iterator[Any]:
@@ -55,6 +73,7 @@ class Client(Operations):
     ca_file: the certificates to trust. Default: QUANTD_CA_FILE, or the system's.
     timeout: seconds for a whole call, with its retries.
     retries: how often a call is tried again, where that is safe.
+    shared_memory: the bytes that the client may share by itself with a daemon on a Unix socket.
     """
 
     def __init__(
@@ -66,8 +85,10 @@ class Client(Operations):
         ca_file: FilePath | None = None,
         timeout: float = 60,
         retries: int = 5,
+        shared_memory: int = 512 << 20,
     ) -> None:
         self._transport = Transport(Endpoint(url, token, token_file, ca_file), timeout, retries)
+        self._pool = Pool(self._transport, shared_memory)
 
     def __repr__(self) -> str:
         return f"quantd.Client({self._transport.endpoint.url!r})"
@@ -79,7 +100,8 @@ class Client(Operations):
         self.close()
 
     def close(self) -> None:
-        """Closes the kept connections. A later call opens a new one."""
+        """Closes the kept connections and frees shared memory that no array is in. Later calls still work."""
+        self._pool.close()
         self._transport.close()
 
     def _call(self, operation: str, reply: type[Message], /, **fields: object) -> Message:
@@ -91,39 +113,48 @@ class Client(Operations):
         target, is_repeatable = f"/quantd.v1.Quantd/{operation}", is_guarded or only_reads(operation, fields)
         return _json.message(reply, self._transport.post(target, body, Reply.json, is_repeatable))
 
+    def empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Any:
+        """An array in memory that is shared with the daemon, so that calls need not send its elements.
+
+        A torch dtype gives a torch tensor. Without a Unix socket the memory is ordinary.
+        """
+        kind, device = _arrays.describe(dtype)
+        dimensions = np.broadcast_shapes(shape)
+        size = math.prod(dimensions) * kind.size
+        if self._pool.is_possible and size:
+            memory = self._pool.take(size, Deadline(self._transport.timeout))
+        else:
+            memory = np.empty(size, np.uint8)
+        return _arrays.view(memory, kind, dimensions, device)
+
+    def _copy_to_send(self, array: Any) -> Any:
+        """A copy in shared memory, or None if there is no room."""
+        deadline = Deadline(self._transport.timeout)
+        memory = self._pool.try_to_take(_arrays.size_of(array), Use.COPIES, deadline)
+        return None if memory is None else _arrays.copy_to(memory, array)
+
     def _convert(
         self, route: str, given: Any, name: str, options: Mapping[str, Any]
     ) -> dict[str, Quantized[Any]]:
-        tensors = given if isinstance(given, Mapping) else {name: given}
-        fields = _json.plain(options)
-        query = _json.query(fields)
-        if len(query) > LONGEST_QUERY:
-            tensors = self._move_params(fields, tensors, takes_codes=route == "dequantize")
-            query = _json.query(fields)
-        body = _tensors.request(tensors)
-        devices = {
-            key: _arrays.device_of(each.data if isinstance(each, Quantized) else each)
-            for key, each in tensors.items()
-        }
-        read = functools.partial(_tensors.receive, devices)
-        return self._transport.post(f"/v1/{route}?{query}", body, read, is_repeatable=True)
+        tensors = _checked(given if isinstance(given, Mapping) else {name: given})
+        fields = _json.fields_of(options)
+        if _has_long_params(fields):
+            params = self._take_params(fields)
+            for key, tensor in tensors.items():
+                _tensors.give_params(key, tensor, params, takes_codes=route == "dequantize")
+        fields = _json.plain(fields)
+        target = f"/v1/{route}?{_json.query(fields)}"
+        shared = SharedCall(self._transport, self._pool, target, tensors)
+        read = functools.partial(_tensors.receive, tensors, {})
+        shortcut = functools.partial(shared.convert, route, fields)
+        return self._transport.post(target, _tensors.request(tensors), read, True, shortcut)
 
-    def _move_params(
-        self, fields: dict[str, Any], tensors: Mapping[str, Any], takes_codes: bool
-    ) -> Mapping[str, Any]:
-        """Takes given parameters out of `fields`, and makes them each tensor's own."""
+    def _take_params(self, fields: dict[str, Any]) -> dict[str, Any]:
         if sum(fields.get(source, "") != "" for source in ("params", "type", "scheme", "model")) > 1:
             raise InvalidArgument("more than one of params, type, scheme and model is given; give one")
-        if fields.get("type"):
-            fields["params"] = _json.plain(self.check_type(fields.pop("type")).params)
-        if (params := fields.pop("params", None)) is None:
-            return tensors
-        return {
-            name: each
-            if isinstance(each, Quantized)
-            else _tensors.with_params(name, _arrays.checked(name, each), params, takes_codes)
-            for name, each in tensors.items()
-        }
+        return _json.fields_of(
+            fields.pop("params") if "params" in fields else self.check_type(fields.pop("type")).params
+        )
 
     def _from_reals(self, route: str, given: Any, name: str, options: QuantizeOptions) -> Any:
         if isinstance(given, Mapping):
@@ -192,7 +223,9 @@ class Client(Operations):
         target = (
             f"/v1/calibrations/{quote(calibration, safe='')}/observe?{_json.query(_with_batch_id(options))}"
         )
-        fields = self._transport.post(target, _tensors.request(tensors), Reply.json, is_repeatable=True)
+        batch = _checked(tensors)
+        shortcut = SharedCall(self._transport, self._pool, target, batch).observe
+        fields = self._transport.post(target, _tensors.request(batch), Reply.json, True, shortcut)
         return _json.message(messages.BatchResponse, fields)
 
     def models(self) -> Iterator[messages.VersionInfo]:

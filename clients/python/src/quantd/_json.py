@@ -13,6 +13,12 @@ Message = TypeVar("Message")
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
+def fields_of(message: Any) -> dict[str, Any]:
+    """Those of a dataclass or a mapping that are not None."""
+    fields = message if isinstance(message, Mapping) else vars(message)
+    return {name: field for name, field in fields.items() if field is not None}
+
+
 def plain(value: Any) -> Any:
     """Turns messages, arrays and iterables into what `json.dumps` takes. A field of None is left out."""
     if isinstance(value, float):
@@ -21,10 +27,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, Mapping):
-        return {name: plain(field) for name, field in value.items() if field is not None}
+    if isinstance(value, Mapping) or dataclasses.is_dataclass(value):
+        return {name: plain(field) for name, field in fields_of(value).items()}
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, Iterable):

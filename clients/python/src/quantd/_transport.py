@@ -9,6 +9,7 @@ import random
 import select
 import socket
 import ssl
+import typing
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -36,6 +37,7 @@ class Body:
     content_type: str
     size: int
     pieces: Callable[[], Iterable[Piece]]  # called for each attempt
+    accept: str | None = None
 
 
 class Deadline:
@@ -83,11 +85,14 @@ class _Failed(Exception):
         self.error, self.is_unknown = error, is_unknown
 
 
+def error_of(fields: Any) -> errors.Error:
+    return _ERRORS.get(fields["code"], errors.Error)(fields["message"])
+
+
 def _refusal(response: http.client.HTTPResponse) -> Exception:
     body = response.read(16 << 20)
     try:
-        fields = json.loads(body)
-        error, is_daemons = _ERRORS.get(fields["code"], errors.Error)(fields["message"]), True
+        error, is_daemons = error_of(json.loads(body)), True
     except (ValueError, KeyError, TypeError):
         kind = errors.Unavailable if response.status in (429, 502, 503, 504) else errors.Error
         error, is_daemons = kind(f"HTTP {response.status}, and not from quantd: {body[:200]!r}"), False
@@ -131,11 +136,41 @@ class Transport:
     def close(self) -> None:
         _close_all(self._idle)
 
-    def post(self, target: str, body: Body, read: Callable[[Reply], Result], is_repeatable: bool) -> Result:
+    def timed_out(self) -> errors.Error:
+        return errors.DeadlineExceeded(
+            f"quantd at {self.endpoint.url} did not finish within {self.timeout:g} s"
+        )
+
+    def upgrade(self, target: str, protocol: str, deadline: Deadline) -> socket.socket:
+        """A connection of the caller's own, which has left HTTP for that protocol."""
+        with contextlib.closing(self.endpoint.connection(deadline.left())) as connection:
+            headers = self.endpoint.headers | {"Connection": "upgrade", "Upgrade": protocol}
+            try:
+                connection.request("GET", target, headers=headers)
+                with connection.getresponse() as response:
+                    if response.status != 101:
+                        raise _refusal(response)
+                    return typing.cast(socket.socket, connection.sock.dup())
+            except _Failed as failed:
+                raise failed.error from None
+            except http.client.HTTPException as cause:
+                raise ConnectionError(cause) from cause
+
+    def post(
+        self,
+        target: str,
+        body: Body,
+        read: Callable[[Reply], Result],
+        is_repeatable: bool,
+        shortcut: Callable[[Deadline], Result | None] | None = None,
+    ) -> Result:
+        """`shortcut` makes the first attempt in another way, unless it gives None."""
         deadline, is_unknown, attempts = Deadline(self.timeout), False, 0
         while True:
             try:
-                return self._attempt(target, body, read, deadline)
+                if shortcut and not attempts and (result := shortcut(deadline)) is not None:
+                    return result
+                return self.attempt(target, body, read, deadline)
             except _Failed as failed:
                 error, is_unknown = failed.error, is_unknown or failed.is_unknown
             except (errors.Aborted, errors.NotFound) as refusal:
@@ -174,6 +209,8 @@ class Transport:
             "Content-Length": str(body.size),
             "Connect-Timeout-Ms": str(math.ceil(deadline.left() * 1000)),
         }
+        if body.accept:
+            headers["Accept"] = body.accept
         connection.sock.settimeout(deadline.left())
         connection.request("POST", self.endpoint.prefix + target, headers=headers)
         # The daemon may refuse a request by its head and stop reading. Its reply then says why.
@@ -183,9 +220,7 @@ class Transport:
                 connection.sock.sendall(piece)
         connection.sock.settimeout(deadline.left())
 
-    def _attempt(
-        self, target: str, body: Body, read: Callable[[Reply], Result], deadline: Deadline
-    ) -> Result:
+    def attempt(self, target: str, body: Body, read: Callable[[Reply], Result], deadline: Deadline) -> Result:
         connection, is_kept = self._take(deadline), False
         sock = connection.sock
         try:
@@ -199,9 +234,7 @@ class Transport:
         except errors.Error:
             raise
         except TimeoutError:
-            raise errors.DeadlineExceeded(
-                f"quantd at {self.endpoint.url} did not finish within {self.timeout:g} s"
-            ) from None
+            raise self.timed_out() from None
         except _BROKEN as cause:
             error = errors.Unavailable(f"lost the connection to quantd at {self.endpoint.url}: {cause}")
             raise _Failed(error, is_unknown=True) from cause

@@ -28,8 +28,10 @@ def _cost(tensor: torch.Tensor) -> int:
     return max(tensor.nbytes, LEAST_BYTES)
 
 
-def _snapshot(name: str, tensor: torch.Tensor) -> _Snapshot:
-    """A copy, since the next operation may change the tensor in place."""
+def _snapshot(name: str, tensor: torch.Tensor, client: Client | None) -> _Snapshot:
+    """A copy, since the next operation may change the tensor in place. `client` is to send its elements."""
+    if client and tensor.device.type == "cpu" and (copy := client._copy_to_send(tensor)) is not None:
+        return _Snapshot(name, copy, None)
     copy, device = tensor.detach().clone(memory_format=torch.contiguous_format), tensor.device
     has_streams = device.type in ("cuda", "xpu")
     return _Snapshot(
@@ -38,7 +40,11 @@ def _snapshot(name: str, tensor: torch.Tensor) -> _Snapshot:
 
 
 class _Sender:
-    def __init__(self, send: Callable[[dict[str, torch.Tensor]], None], max_bytes: int) -> None:
+    def __init__(
+        self, send: Callable[[dict[str, torch.Tensor]], None], copier: Client | None, max_bytes: int
+    ) -> None:
+        self._copier = copier
+        self._streams: dict[torch.device, Any] = {}
         self._send, self._max_bytes, self._process = send, max_bytes, os.getpid()
         self._changed = threading.Condition()  # guards the next four
         self._waiting: deque[_Snapshot] = deque()
@@ -58,7 +64,7 @@ class _Sender:
             )
             if self.error:
                 raise self.error
-            self._waiting.append(_snapshot(name, tensor))
+            self._waiting.append(_snapshot(name, tensor, self._copier))
             self._held += cost
             self._changed.notify_all()
 
@@ -82,11 +88,19 @@ class _Sender:
                 size += _cost(snapshot.tensor)
         return batch
 
+    def _use_own_stream(self, device: torch.device) -> None:
+        """On the default one, this thread's work and the module's would wait for each other."""
+        if device not in self._streams:
+            library = getattr(torch, device.type)
+            self._streams[device] = library.Stream(device)
+            library.set_stream(self._streams[device])
+
     def _send_next(self) -> int:
         """Gives the bytes that are free once it returns, or 0 at the end."""
         if batch := self._take():
             for snapshot in batch.values():
                 if snapshot.copied is not None:
+                    self._use_own_stream(snapshot.tensor.device)
                     snapshot.copied.synchronize()
             self._send({name: snapshot.tensor for name, snapshot in batch.items()})
         return sum(_cost(snapshot.tensor) for snapshot in batch.values())
@@ -143,7 +157,8 @@ def observe(
             sender.put(found[1], tensor)
         return tensor
 
-    hooks, sender, has_failed = Hooks(root, selection.modules, visit), _Sender(send, max_bytes), True
+    sender = _Sender(send, None if on_device else client, max_bytes)
+    hooks, has_failed = Hooks(root, selection.modules, visit), True
     try:
         yield
         has_failed = False

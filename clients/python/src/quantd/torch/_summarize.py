@@ -1,13 +1,16 @@
 """Counts a tensor's values with torch's operators, into the summary that the daemon would make of them."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 
+from quantd._protobuf import varints
 from quantd.errors import InvalidArgument
 from quantd.messages import Channels, TensorSummary
 
+Integers = np.ndarray[Any, Any]
 LOWEST_F16, HIGHEST_MASK = -65504.0, -3e38  # attention masks
 KEY_SHIFT, KEY_MASK, MAGNITUDE = 12, 0xFFFFF, 0x7FFFFFFF
 
@@ -45,17 +48,27 @@ def _ranges(values: torch.Tensor, kept: torch.Tensor, axis: int | None) -> tuple
     return (least.reshape(-1) + 0.0).tolist(), (most.reshape(-1) + 0.0).tolist()  # -0 becomes 0
 
 
-def _count(values: torch.Tensor, kept: torch.Tensor, summary: TensorSummary) -> None:
+def _bins(keys: Integers, counts: Integers, largest: float) -> bytes:
+    """As docs/calibration.md has them. Lists of keys would take longer to write than to count."""
+    top_exponent = int(np.float32(largest).view(np.int32)) >> 23
+    keys = np.where((keys >> 11 & 0xFF) < top_exponent - 3, keys & ~15, keys)
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return varints(np.stack([np.diff(keys[starts], prepend=0), np.add.reduceat(counts, starts)], 1).ravel())
+
+
+def _count(values: torch.Tensor, kept: torch.Tensor, largest: float, summary: TensorSummary) -> None:
     bits = values.view(torch.int32)
-    has_key = kept & (bits & MAGNITUDE != 0)
-    keyed = int(has_key.sum())
-    bits = bits.where(has_key, 0).reshape(-1)
+    bits = bits[kept & (bits & MAGNITUDE != 0)]
+    summary.zeros, summary.low_bits = summary.count - len(bits), 0
+    if not len(bits):
+        return
     counts = torch.bincount((bits >> KEY_SHIFT) & KEY_MASK)
-    counts[0] -= bits.numel() - keyed
     keys = counts.nonzero().reshape(-1)
-    summary.keys, summary.counts, summary.zeros = keys.tolist(), counts[keys].tolist(), summary.count - keyed
-    low_halves = torch.bincount(bits & 0xFFFF).nonzero()
-    summary.low_bits = int(np.bitwise_or.reduce(low_halves.cpu().numpy(), axis=None))
+    summary.bins = _bins(*torch.stack([keys, counts[keys]]).cpu().numpy(), largest)
+    while len(bits) > 1 << 16:  # torch has no reduction by OR
+        half = (len(bits) + 1) // 2
+        bits = bits[:half] | bits[-half:]
+    summary.low_bits = int(np.bitwise_or.reduce(bits.cpu().numpy())) & 0xFFFF
 
 
 def summarize(
@@ -83,5 +96,5 @@ def summarize(
         summary.channels = Channels(axis=axis, axis_from_end=axis - values.ndim, min=least, max=most)
     if count:
         summary.min, summary.max = min(least), max(most)
-        _count(values, kept, summary)
+        _count(values, kept, max(abs(summary.min), abs(summary.max)), summary)
     return summary
