@@ -20,7 +20,8 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -Wformat-security $<$<BOOL:${QUANTD_WERROR}>:-Werror>)
 if(QUANTD_SANITIZE)
-  add_compile_options(-fsanitize=${QUANTD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  # At -O3, one instrumented kernel takes minutes to compile.
+  add_compile_options(-fsanitize=${QUANTD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${QUANTD_SANITIZE})
 endif()
 

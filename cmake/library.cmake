@@ -13,7 +13,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
 endif()
 # The plain loops vectorise only if errno and the exception flags do not count. No result changes.
 set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math
-                                                      $<$<NOT:$<CONFIG:Debug>>:-O3>)
+                                                      $<$<NOT:$<OR:$<CONFIG:Debug>,$<BOOL:${QUANTD_SANITIZE}>>>:-O3>)
 
 find_package(Threads REQUIRED)
 add_library(quantd_compiled OBJECT ${library_sources} ${kernel_sources})

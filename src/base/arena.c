@@ -118,7 +118,6 @@ void qd_free(qd_arena *arena, void *memory, size_t size) {
     if (size < OWN_BLOCK) {
         if ((char *)memory + step_of(size) == arena->next)
             arena->next = memory;
-        ASAN_POISON_MEMORY_REGION(memory, size);
         return;
     }
     struct qd_block *block = (struct qd_block *)((char *)memory - HEADER);
