@@ -12,8 +12,10 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND kernel_sources src/kernels/isa/neon.c)
 endif()
 # The plain loops vectorise only if errno and the exception flags do not count. No result changes.
-set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math
-                                                      $<$<NOT:$<OR:$<CONFIG:Debug>,$<BOOL:${QUANTD_SANITIZE}>>>:-O3>)
+set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math)
+if(NOT QUANTD_SANITIZE)
+  set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+endif()
 
 find_package(Threads REQUIRED)
 add_library(quantd_compiled OBJECT ${library_sources} ${kernel_sources})
