@@ -19,7 +19,6 @@ from harness import FULL, ROOT, SANITIZED, Daemon, needs_torch
 from model_calls import Model, affine, pin
 from wire import NPY, npy
 
-
 METHODS = ("minmax", "percentile", "entropy", "mse")
 ONE_TWO = {"name": "x", "count": 2, "min": 1, "max": 2, "keys": [260096, 262144], "counts": [1, 1]}
 
