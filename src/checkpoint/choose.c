@@ -248,8 +248,20 @@ static qd_code refuse_idle_run(const qd_conversion *conversion) {
                       example->role == &qd_conv1d ? "; --format safetensors can" : "");
 }
 
+/* Experts are most of a model, so they are not just left alone as a weight that does not fit is. */
+static qd_code check_experts(const qd_conversion *conversion) {
+    EACH_WEIGHT(weight, conversion)
+    if (weight->form && !weight->form->is_symmetric && strstr(weight->name, QD_EXPERTS))
+        return qd_invalid(conversion->error,
+                          "\"%.200s\" is an expert's, and transformers loads those only without zero points; "
+                          "use symmetric i4 or i8, or f8E4M3FN",
+                          weight->name);
+    return QD_OK;
+}
+
 qd_code qd_conversion_choose(qd_conversion *conversion) {
     QD_TRY(qd_assign_roles(&conversion->checkpoint, conversion->arena, conversion->error));
     QD_TRY(conversion->rules ? choose_by_rules(conversion) : choose_by_scheme(conversion));
+    QD_TRY(check_experts(conversion));
     return refuse_idle_run(conversion);
 }

@@ -8,12 +8,14 @@ static qd_code check_module(const qd_conversion *conversion, const qd_weight *we
     qd_error *error = conversion->error;
     if (weight->shape.rank != 2 || !qd_ends_with(weight->name, ".weight") ||
         weight->role == &qd_roles[QD_NORM] || qd_shape_count(&weight->shape) == 0)
-        return qd_invalid(error, "compressed-tensors holds only the weights of linear layers and embeddings");
+        return qd_invalid(error, "compressed-tensors holds only the weights of linear layers");
     if (weight->role == &qd_conv1d)
         return qd_invalid(error, "%s", qd_conv1d.reason);
     if (qd_may_be_tied(&conversion->checkpoint, weight))
         return qd_invalid(error,
                           "the embedding and the output head are tied, so a loader needs them in float");
+    if (weight->role == &qd_roles[QD_EMBEDDING])
+        return qd_invalid(error, "it is an embedding, which transformers loads only in float");
     const qd_dtype scales = weight->scheme ? weight->scheme->scale_dtype : QD_NO_DTYPE;
     if (scales && scales != weight->dtype && (weight->dtype != QD_F32 || scales == QD_F64))
         return qd_invalid(error, "scale_dtype is %s, but a loader would round the scales to %s",
@@ -87,7 +89,7 @@ qd_code qd_compressed_form(qd_conversion *conversion, const qd_weight *weight, c
     qd_form form = {
         .bits = storage->bits,
         .is_symmetric = needs_no_zero_points(weight, storage),
-        .has_activations = conversion->has_dynamic_activations && weight->role != &qd_roles[QD_EMBEDDING],
+        .has_activations = conversion->has_dynamic_activations,
     };
     form.format = qd_traits(storage->dtype)->is_float ? QD_FLOATS
                   : form.has_activations              ? QD_INTEGERS

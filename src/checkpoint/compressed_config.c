@@ -78,7 +78,7 @@ static void write_pattern(qd_buffer *text, int indent, const char *start, const 
  * experts' group by that word. */
 static void write_module(writer *self, int indent, const char *name) {
     const size_t length = qd_module_length(name);
-    const char *experts = strstr(name, ".experts.");
+    const char *experts = strstr(name, QD_EXPERTS);
     write_item(self->text, indent, name, length);
     for (size_t at = experts ? (size_t)(experts - name) + 2 : length; at-- > 0;) {
         if (!starts_part(name, at) ||
@@ -139,15 +139,12 @@ static void write_activations(const qd_form *form, qd_buffer *text) {
 typedef struct {
     const qd_form **forms; /* those in use */
     size_t form_count;
-    bool
-        is_by_role[QD_ROLE_COUNT]; /* all modules of this role are left alone, so its pattern can name them */
-    bool is_by_class;
+    bool is_by_role[QD_ROLE_COUNT]; /* all its modules are left alone, so its pattern can name them */
 } survey;
 
 static qd_code take_survey(const qd_conversion *conversion, survey *found) {
     const qd_checkpoint *checkpoint = &conversion->checkpoint;
-    *found = (survey){.forms = QD_NEW(conversion->arena, const qd_form *, checkpoint->weight_count),
-                      .is_by_class = true};
+    *found = (survey){.forms = QD_NEW(conversion->arena, const qd_form *, checkpoint->weight_count)};
     if (!found->forms)
         return qd_no_room(conversion->arena, conversion->error);
     for (size_t kind = 0; kind < QD_ROLE_COUNT; kind++)
@@ -159,12 +156,9 @@ static qd_code take_survey(const qd_conversion *conversion, survey *found) {
             known++;
         if (weight->form && known == found->form_count)
             found->forms[found->form_count++] = weight->form;
-        if (weight->form && weight->role) {
+        if (weight->form && weight->role)
             found->is_by_role[weight->role - qd_roles] = false;
-            found->is_by_class &= weight->role->is_linear;
-        }
     }
-    found->is_by_class &= found->form_count == 1;
     return QD_OK;
 }
 
@@ -177,7 +171,7 @@ static void write_group(writer *self, const survey *found, size_t index) {
     qd_buffer_text(text, ",\n        \"input_activations\": ");
     write_activations(form, text);
     qd_buffer_text(text, ",\n        \"targets\": [");
-    if (found->is_by_class)
+    if (found->form_count == 1)
         qd_buffer_text(text, "\"Linear\"");
     else
         write_modules(self, 10, form, found->is_by_role);
@@ -198,10 +192,12 @@ static void write_ignored(writer *self, const survey *found) {
 /* transformers unpacks weights at the first forward pass, unless it is told to while it loads. Models such as
  * T5 and wav2vec2 touch them earlier. That other way knows only one form, and leaves activations in float. */
 static bool must_unpack_early(const qd_config *config, const survey *found) {
-    const char *architecture = json_string_value(json_array_get(qd_config_value(config, "architectures", 0), 0));
+    const char *architecture =
+        json_string_value(json_array_get(qd_config_value(config, "architectures", 0), 0));
     if (found->form_count > 1 || !architecture || qd_ends_with(architecture, "ForCausalLM"))
         return false;
-    return !found->forms[0]->has_activations || json_is_true(qd_config_value(config, "is_encoder_decoder", 0));
+    return !found->forms[0]->has_activations ||
+           json_is_true(qd_config_value(config, "is_encoder_decoder", 0));
 }
 
 static const char *common_format(const survey *found) {

@@ -4,6 +4,10 @@
 
 #define KEY "\"quantization_config\""
 
+enum {
+    DIGITS_THAT_FIT = 18
+};
+
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
@@ -15,22 +19,31 @@ static size_t string_length(const char *quote) {
     return (size_t)(at - quote) + (*at == '"');
 }
 
-/* Python writes Infinity and NaN, which are not JSON, so `copy` gets a zero for each. */
+/* The length of a value that Python writes and jansson refuses: Infinity, NaN or an integer past 64 bits. */
+static size_t foreign_length(const char *text, size_t at) {
+    if (text[at] == 'I' || text[at] == 'N') {
+        const char *word = text[at] == 'I' ? "Infinity" : "NaN";
+        return starts_with(text + at, word) ? strlen(word) : 0;
+    }
+    const size_t digits = at && strchr(":,[- \t\r\n", text[at - 1]) ? strspn(text + at, "0123456789") : 0;
+    return digits > DIGITS_THAT_FIT && !strchr(".eE", text[at + digits]) ? digits : 0;
+}
+
+/* Gives `copy` a zero for each of those, and finds the vacancy. */
 static void scan(qd_config *config, char *copy) {
     const char *text = config->text;
     bool follows_key = false;
     for (size_t at = 0, depth = 0; text[at]; at++) {
+        const size_t foreign = foreign_length(text, at);
         if (text[at] == '"') {
             follows_key = depth == 1 && starts_with(text + at, KEY);
             at += string_length(text + at) - 1;
-        } else if (text[at] == 'I' || text[at] == 'N') {
-            const char *word = text[at] == 'I' ? "Infinity" : "NaN";
-            if (starts_with(text + at, word))
-                *(char *)memset(copy + at, ' ', strlen(word)) = '0';
+        } else if (foreign) {
+            *(char *)memset(copy + at, ' ', foreign) = '0';
         } else if (follows_key && starts_with(text + at, "null")) {
             config->vacancy = text + at;
         }
-        depth += (size_t)(text[at] == '{') - (text[at] == '}');
+        depth += (size_t)(text[at] == '{' || text[at] == '[') - (text[at] == '}' || text[at] == ']');
     }
 }
 
@@ -44,7 +57,13 @@ qd_code qd_config_read(const char *path, qd_arena *arena, qd_config *config, qd_
         return qd_no_room(arena, error);
     scan(config, copy);
     QD_TRY_IN(qd_json_parse(copy, size, arena, &config->root, error), error, "%s", path);
-    return json_is_object(config->root) ? QD_OK : qd_invalid(error, "%s is not a JSON object", path);
+    if (!json_is_object(config->root))
+        return qd_invalid(error, "%s is not a JSON object", path);
+    const json_t *own = json_object_get(config->root, "quantization_config");
+    if (own && !json_is_object(own) && !(json_is_null(own) && config->vacancy))
+        return qd_invalid(error, "%s has a " KEY " that is neither an object nor a plain null; remove it",
+                          path);
+    return QD_OK;
 }
 
 static const json_t *find(json_t *object, const char *key, size_t *index) {

@@ -4,6 +4,8 @@
 
 #include "checkpoint/checkpoint.h"
 
+#define QD_EXPERTS ".experts." /* in the name of each expert's layers */
+
 typedef enum {
     QD_NORM,
     QD_EMBEDDING,

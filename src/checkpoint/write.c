@@ -119,7 +119,8 @@ static qd_code write_text(writer *self, const char *name, qd_buffer *text) {
     return qd_file_write(&self->output, 0, text->data, text->size, self->stream.error);
 }
 
-static void map_weight(qd_buffer *text, const qd_shard *shard, const qd_weight *weight) {
+/* A shard's own header is checked for names that clash, but only the index sees those of two shards. */
+static qd_code map_weight(writer *self, qd_buffer *text, const qd_shard *shard, const qd_weight *weight) {
     qd_tensor parts[QD_MOST_PARTS];
     size_t count = parts_of(weight, parts);
     if (qd_is_quantized(weight) && !weight->form) {
@@ -127,12 +128,19 @@ static void map_weight(qd_buffer *text, const qd_shard *shard, const qd_weight *
         parts[count++].name = QD_ZERO_POINT_SUFFIX;
     }
     for (size_t index = 0; index < count && !text->failed; index++) {
+        const char *name = qd_sprintf(&self->scratch, "%s%s", weight->name, parts[index].name);
+        if (!name)
+            return qd_no_room(&self->scratch, self->stream.error);
+        if (*parts[index].name && qd_checkpoint_find(&self->conversion->checkpoint, name))
+            return qd_invalid(self->stream.error,
+                              "\"%.200s\" needs the name \"%.200s\", which another tensor has", weight->name,
+                              name);
         qd_buffer_text(text, text->data[text->size - 1] == '{' ? "\n    " : ",\n    ");
-        qd_json_string(text, weight->name, strlen(weight->name));
-        text->size--; /* the suffix goes before the closing quote */
-        qd_buffer_printf(text, "%s\": ", parts[index].name);
+        qd_json_string(text, name, strlen(name));
+        qd_buffer_text(text, ": ");
         qd_json_string(text, shard->name, strlen(shard->name));
     }
+    return QD_OK;
 }
 
 static qd_code write_index(writer *self) {
@@ -145,7 +153,7 @@ static qd_code write_index(writer *self) {
     for (const qd_shard *shard = checkpoint->shards; shard < checkpoint->shards + checkpoint->shard_count;
          shard++)
         for (size_t index = 0; index < shard->count; index++)
-            map_weight(&text, shard, &shard->weights[index]);
+            QD_TRY(map_weight(self, &text, shard, &shard->weights[index]));
     qd_buffer_text(&text, "\n  }\n}\n");
     return write_text(self, checkpoint->index_name, &text);
 }

@@ -167,11 +167,31 @@ static void save_commands(void) {
          BYTES("\6\x36\0\0\0\0\0\0\0{\"w\":{\"dtype\":\"U8\",\"shape\":[2],\"data_offsets\":[0,2]}} ab"));
 }
 
+/* The choices of checkpoints_fuzz.c, then config.json, the index, two shards' headers and the values. */
+static void save_checkpoints(void) {
+    static const char texts[] =
+        "{'model_type':'llama','vocab_size':3,'architectures':['Llama'],'limit':[-Infinity],"
+        "'quantization_config':null,'part':{'model_type':'gpt2','tie_word_embeddings':false}}\0"
+        "{'weight_map':{'wte.weight':'a.safetensors','0.k_proj.weight':'b.safetensors'}}\0"
+        "{'wte.weight':{'dtype':'F16','shape':[3,8],'data_offsets':[0,48]},'__metadata__':{'a':'b'},"
+        "'0.q_proj.weight':{'dtype':'BF16','shape':[2,64],'data_offsets':[48,304]}}\0"
+        "{'0.k_proj.weight':{'dtype':'F32','shape':[3,64],'data_offsets':[0,768]},"
+        "'0.experts.1.w2.weight':{'dtype':'F64','shape':[9,3],'data_offsets':[768,984]}}\0<=>?!";
+    for (char choice = 0; choice < 32; choice++) {
+        qd_buffer bytes = {.arena = &arena};
+        qd_buffer_add(&bytes, (char[]){choice, (char)(choice / 4), (char)(choice % 3)}, 3);
+        for (size_t at = 0; at + 1 < sizeof texts; at++)
+            qd_buffer_add(&bytes, texts[at] == '\'' ? "\"" : texts + at, 1);
+        save("checkpoints", (rig_bytes){bytes.data, bytes.size});
+    }
+}
+
 int main(int count, char **arguments) {
     REQUIRE(count > 3, "usage: fuzz_seeds FOLDER CONFIG CASES...");
     folder = arguments[1];
     save_settings(arguments[2]);
     save_commands();
+    save_checkpoints();
     for (int index = 3; index < count; index++)
         save_cases(arguments[index]);
     for (const rig_sample *sample = rig_samples; sample->operation; sample++) {

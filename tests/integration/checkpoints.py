@@ -50,7 +50,7 @@ def save(folder, tensors, config=None, shards=1):
     for file in files:
         safetensors.numpy.save_file({n: t for n, t in tensors.items() if places[n] == file}, folder / file)
     if shards > 1:
-        (folder / INDEX).write_text(json.dumps({"weight_map": places}))
+        (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": places}))
     return folder
 
 

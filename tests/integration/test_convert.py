@@ -141,7 +141,8 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path, flags):
         file.seek(start + entry["data_offsets"][1] - block.nbytes // 2)
         file.write(block[256:].tobytes())
     # Under a shell of its own, since a child's peak starts at its parent's size.
-    peak = f'"$0" convert "$@" >/dev/null & while grep VmHWM /proc/$!/status; do sleep 0.05; done >{tmp_path}/peak; wait $!'
+    watch = f"while grep VmHWM /proc/$!/status; do sleep 0.05; done >{tmp_path}/peak"
+    peak = f'"$0" convert "$@" >/dev/null & {watch}; wait $!'
     arguments = [BINARY, source, target, "--storage", "i8", *flags.split()]
     assert os.spawnv(os.P_WAIT, "/bin/sh", ["sh", "-c", peak, *arguments]) == 0
     assert SANITIZED or int((tmp_path / "peak").read_text().split()[-2]) < 128 << 10
@@ -268,6 +269,16 @@ def test_what_cannot_be_done_is_refused_with_its_cause(model, out, rules, flags,
     assert not out.exists()
 
 
+def test_what_transformers_could_not_load_is_refused(tmp_path, out):
+    tensors = {"embed_tokens.weight": normal(8, 128), "layers.0.mlp.experts.0.w2.weight": normal(8, 128)}
+    model = save(tmp_path / "in", tensors)
+    assert "only in float" in convert(
+        model, out, rules=[{"name_regex": "embed", "scheme": INT4}], status=INVALID
+    )
+    assert "use symmetric" in convert(model, out, "--storage i4", status=INVALID)
+    convert(model, out, "--storage i4 --symmetric")
+
+
 @pytest.mark.parametrize(
     "flags",
     ["--rules a.json --storage i4", "--rules a.json --model b", "--format gguf", "--activations static"],
@@ -315,6 +326,15 @@ def test_shards_get_a_new_index(model, out, tmp_path, form):
         name: file.name for file in out.glob("*.safetensors") for name in load(file)
     }
     assert index["metadata"]["total_size"] == sum(tensor.nbytes for tensor in load(out).values())
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize(("form", "name"), [("compressed-tensors", "_shape"), ("safetensors", "_zero_point")])
+def test_a_name_that_is_taken_is_refused(tmp_path, out, shards, form, name):
+    tensors = {"a.weight": normal(8, 32), f"a.weight{name}": normal(2)}
+    model = save(tmp_path / "in", tensors, shards=shards)
+    assert f"a.weight{name}" in convert(model, out, f"--format {form}", status=INVALID)
+    assert not out.exists()
 
 
 def test_a_file_can_become_compressed_tensors(model, out):

@@ -53,6 +53,8 @@ def test_a_snapshot_of_links_is_copied_without_other_weights(model, out, tmp_pat
     [
         "{}",
         '\ufeff{\r\n "a": 1e-05,\r\n "é": "}\\"NaN"\r\n}\r\n',
+        '{"max_length": 1000000000000000019884624838656, "eps": 0.10000000000000000000001e-5}',
+        '{"unset": ["quantization_config", null]}',
         '{"time_step_limit": [0.0, Infinity], "low": -Infinity}',
         '{"part": {"quantization_config": null}, "quantization_config" : null, "b": null}',
     ],
@@ -101,6 +103,11 @@ def test_an_index_cannot_lead_out_of_its_folder(model, out, tmp_path, place):
         ),
         (lambda shard: (shard.parent / INDEX).unlink(), INVALID, "add the index"),
         (lambda shard: (shard.parent / "config.json").write_text("{"), INVALID, "config.json: line 1"),
+        (
+            lambda shard: (shard.parent / "config.json").write_text('{"quantization_config": 0}'),
+            INVALID,
+            "remove",
+        ),
         (lambda shard: (shard.parent / "vocab.txt").symlink_to("gone"), NOT_FOUND, "vocab.txt"),
     ],
 )

@@ -1,14 +1,16 @@
-"""transformers and compressed-tensors load what `quantd convert` writes. Needs QUANTD_TEST_FULL=1."""
+"""transformers and compressed-tensors load what `quantd convert` writes."""
 
-import os
+import re
 
 import numpy as np
 import pytest
 from checkpoints import convert, decompress, fake_quantize, follow_guide, guide, llama, load, save
+from harness import WITH_TORCH, needs_full
 
-if not os.environ.get("QUANTD_TEST_FULL"):
-    pytest.skip("needs QUANTD_TEST_FULL=1", allow_module_level=True)
+if not WITH_TORCH:
+    pytest.skip("needs QUANTD_TEST_TORCH=1", allow_module_level=True)
 
+import tokenizers
 import torch
 import transformers
 from huggingface_hub import snapshot_download
@@ -21,8 +23,8 @@ def download(name):
     return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
 
 
-def load_model(folder, kind=None):
-    kind = kind or transformers.AutoConfig.from_pretrained(folder).architectures[0]
+def load_model(folder):
+    kind = transformers.AutoConfig.from_pretrained(folder).architectures[0]
     model, notes = getattr(transformers, kind).from_pretrained(folder, output_loading_info=True)
     assert not notes["missing_keys"]
     assert not [key for key in notes["unexpected_keys"] if "weight_" in key]
@@ -74,12 +76,12 @@ def test_the_loader_ends_up_with_our_weights(tmp_path, flags, activations):
     assert (layer.quantization_scheme.input_activations is not None) == activations
 
 
-def test_mixed_forms_with_an_embedding_and_a_head(tmp_path):
+def test_mixed_forms_with_a_head(tmp_path):
     tensors, config = llama()
     tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"][::-1].copy()
     rules = [
         {"name_regex": r"layers\.0\.mlp", "skip": True},
-        {"name_regex": "mlp|embed", "scheme": INT4},
+        {"name_regex": "mlp", "scheme": INT4},
         {"name_regex": "attn", "scheme": {"storage": "f8E4M3FN"}},
         {"name": "lm_head.weight", "scheme": {"storage": "u8", "axis": 0}},
     ]
@@ -88,11 +90,16 @@ def test_mixed_forms_with_an_embedding_and_a_head(tmp_path):
     model = load_model(tmp_path / "out")
     model(TOKENS)
     assert_has_weights(model, decompress(tmp_path / "out"))
-    load_model(tmp_path / "out", "LlamaModel")(TOKENS)
+    headless = transformers.AutoModel.from_pretrained(tmp_path / "out")
+    assert torch.equal(headless(TOKENS)[0], model.model(TOKENS)[0])
 
 
+@needs_full
 @pytest.mark.parametrize("family", ["Mixtral", "Qwen3Moe", "GPTNeoX", "OPT"])
-@pytest.mark.parametrize("flags", ["", "--storage i4 --symmetric", "--storage i8", "--storage f8E4M3FN"])
+@pytest.mark.parametrize(
+    "flags",
+    ["", "--storage i4 --symmetric", "--storage f8E4M3FN", "--storage f8E4M3FN --activations dynamic"],
+)
 def test_other_decoders(tmp_path, family, flags):
     sizes = {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"num_key_value_heads": 2, "num_experts": 2, "num_local_experts": 2, "num_experts_per_tok": 2}
@@ -106,6 +113,7 @@ def test_other_decoders(tmp_path, family, flags):
     assert 0 < distance(load_model(tmp_path / "out")(TOKENS).logits, original(TOKENS).logits) < 0.2
 
 
+@needs_full
 @pytest.mark.parametrize(
     ("name", "inputs"),
     [
@@ -129,6 +137,21 @@ def test_the_defaults_on_real_models(tmp_path, name, inputs):
     assert 0 < distance(model(**inputs)[0], load_model(source)(**inputs)[0]) < 0.06
 
 
+def test_the_guide_on_a_small_model(tmp_path, monkeypatch, capsys):
+    source = save(tmp_path / "SmolLM2", *llama(hidden=192))
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(96)}, "w0"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(source)
+    follow_guide(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec(*guide("python"), {})
+    assert re.fullmatch(r"The capital of France is( ?w\d+){8}\n", capsys.readouterr().out)
+    for form in ("int4", "int8", "w8a8", "fp8", "mixed"):
+        model = load_model(f"SmolLM2-{form}")
+        model(TOKENS)
+        assert_has_weights(model, decompress(tmp_path / f"SmolLM2-{form}"))
+
+
+@needs_full
 def test_the_guide(tmp_path, monkeypatch, capsys):
     (tmp_path / "SmolLM2").symlink_to(download("HuggingFaceTB/SmolLM2-135M-Instruct"))
     follow_guide(tmp_path)
