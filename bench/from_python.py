@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import quantd
-from kernels import ROWS, ggml, require
 from kernels_jobs import FAKE_QUANTIZE, GROUPS, Array, Call, Job, count_top_halves, load_shim
 from servers import BENCH, serve
 from servers import quantd as daemon_command
 
+from kernels import ROWS, ggml, require
 from service import in_turns, print_row
 
 TARGET = 1.5

@@ -37,7 +37,7 @@ def main() -> None:
     batch = torch.randn(arguments.batch, 3, 224, 224, device=device)
     with serve(*daemon_command(arguments.build.resolve())) as server:
         unix, tcp = quantd.Client(f"unix:{server.unix}"), quantd.Client("http://{}:{}".format(*server.tcp))
-        ways = {
+        ways: dict[str, Callable[[], Any]] = {
             "Not observed": contextlib.nullcontext,
             "Copies, TCP": partial(quantd.torch.observe, model, tcp, "tcp"),
             "Copies, Unix socket": partial(quantd.torch.observe, model, unix, "unix"),

@@ -64,7 +64,7 @@ def _count(values: torch.Tensor, kept: torch.Tensor, largest: float, summary: Te
         return
     counts = torch.bincount((bits >> KEY_SHIFT) & KEY_MASK)
     keys = counts.nonzero().reshape(-1)
-    summary.bins = _bins(*torch.stack([keys, counts[keys]]).cpu().numpy(), largest)
+    summary.bins = _bins(keys.cpu().numpy(), counts[keys].cpu().numpy(), largest)
     while len(bits) > 1 << 16:  # torch has no reduction by OR
         half = (len(bits) + 1) // 2
         bits = bits[:half] | bits[-half:]
