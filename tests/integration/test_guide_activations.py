@@ -114,7 +114,7 @@ def calibrate_on_two_ranks_and_on_one(daemon, name, folder):
 def test_two_ranks_calibrate_a_small_residual_network(daemon, client, name, folder):
     (folder / "data.py").write_text(SMALL_RESNET)
     calibrate_on_two_ranks_and_on_one(daemon, name, folder)
-    ours, theirs = check_the_rest_of_the_journey(daemon, client, name, folder, activations=6)
+    ours, theirs = check_the_rest_of_the_journey(daemon, client, name, folder, activations=5)
     assert ours > theirs - 0.5 > 30
 
 
