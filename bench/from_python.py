@@ -1,5 +1,7 @@
 """Times calls from the Python client beside the fastest peer in the caller's own process: row S5.
 
+Row S4 is such a call in shared memory beside the kernel alone.
+
 The daemon has one worker, and each call includes making the arrays that it returns. K7 and K10 take ordinary
 arrays to a Unix socket: once with the default client, which copies them into shared memory, and once with
 every byte sent. K3, K6 and K8 take arrays from `client.empty`.
@@ -8,7 +10,6 @@ QUANTD_BENCH_GGML names a prefix that holds llama.cpp's libraries. Without it, K
 
 import argparse
 import ctypes
-import time
 from functools import partial
 from pathlib import Path
 
@@ -17,25 +18,18 @@ import quantd
 from kernels_jobs import FAKE_QUANTIZE, GROUPS, Array, Call, Job, count_top_halves, load_shim
 from servers import BENCH, serve
 from servers import quantd as daemon_command
+from table import in_turns, print_faster, print_within, require, seconds
 
-from kernels import ROWS, ggml, require
-from service import in_turns, print_row
+from kernels import ROWS, ggml
 
 TARGET = 1.5
-
-
-def seconds(call: Call) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def compare(row: str, rounds: int, ours: dict[str, Call], peers: dict[str, Call]) -> None:
     medians = in_turns(rounds, *(partial(seconds, call) for call in (*ours.values(), *peers.values())))
     theirs, peer = min(zip(medians[len(ours) :], peers, strict=True))
     for way, mine in zip(ours, medians, strict=False):
-        figures = f"{mine * 1e3:.1f} ms", f"{peer}, {theirs * 1e3:.1f} ms"
-        print_row(f"S5 {row}, {way}", *figures, theirs / mine, f"{TARGET}x", theirs >= TARGET * mine)
+        print_faster(f"S5 {row}, {way}", mine, peer, theirs, TARGET)
 
 
 def four_bit_blocks(clients: dict[str, quantd.Client], rounds: int, job: Job) -> None:
@@ -72,7 +66,11 @@ def in_shared_memory(client: quantd.Client, rounds: int, shim: ctypes.CDLL, name
     method = client.fake_quantize if work.direction == FAKE_QUANTIZE else client.quantize
     ours = partial(method, values, params=params)
     require(ours().data.tobytes() == job.output.tobytes(), f"the client and its peer differ on {name}")
-    compare(name, rounds, {"in shared memory": ours}, peers)
+    if name == "K1":
+        mine, kernel = in_turns(rounds, partial(seconds, ours), partial(seconds, job))
+        print_within("S4 K1, in shared memory", mine, "the kernel alone", kernel, 1.3)
+    else:
+        compare(name, rounds, {"in shared memory": ours}, peers)
 
 
 def main() -> None:
@@ -84,6 +82,7 @@ def main() -> None:
     with serve(*daemon_command(arguments.build.resolve()), "--workers", "1") as server:
         client = quantd.Client(url := f"unix:{server.unix}")
         clients = {"Unix socket": client, "with shared_memory=0": quantd.Client(url, shared_memory=0)}
+        in_shared_memory(client, arguments.rounds, shim, "K1")
         job = Job(shim, GROUPS)
         four_bit_blocks(clients, arguments.rounds, job)
         observing(clients, arguments.rounds, "Gaussian", job.input)

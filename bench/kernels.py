@@ -9,7 +9,6 @@ import ctypes
 import importlib
 import os
 import shutil
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,18 +36,12 @@ from kernels_jobs import (
     count_top_halves,
     load_shim,
     median_seconds,
-    print_head,
-    print_row,
 )
 from kernels_sweep import sweep
 from onnx import TensorProto, helper, numpy_helper
+from table import print_head, print_row, require
 
 NEAR_THE_LIMIT = 0.9  # no target asks for more than this share of the speed of moving the bytes
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        sys.exit(message)
 
 
 def with_equal_output(job: Job, peer: Call) -> Call:
@@ -227,10 +220,10 @@ def verdict(row: Row, ratio: float, share: float, is_capped: bool) -> str:
     if is_capped and ratio < 1 and row.peer is onnx_runtime:
         return "behind a peer that is not held to it"
     if row.target is None:
-        return "met" if ratio > 1 and share >= NEAR_THE_LIMIT else "MISSED"
+        return "met" if ratio > 1 and share >= NEAR_THE_LIMIT else "missed"
     if ratio >= row.target:
         return "met"
-    return "met, at the limit" if share >= NEAR_THE_LIMIT else "MISSED"
+    return "met, at the limit" if share >= NEAR_THE_LIMIT else "missed"
 
 
 def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool, names: list[str]) -> None:

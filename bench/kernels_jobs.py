@@ -1,4 +1,4 @@
-"""What the kernel benchmarks share: a piece of work with its memory, a timer, and Markdown tables."""
+"""What the kernel benchmarks share: a piece of work with its memory, and a timer."""
 
 import ctypes
 import functools
@@ -204,12 +204,3 @@ def median_seconds(calls: list[Call], rounds: int) -> list[float]:
             call()
             samples.append(time.thread_time() - start)
     return [statistics.median(samples) for samples in seconds]
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_head(*cells: str) -> None:
-    print_row(*cells)
-    print_row(*["---"] * len(cells))

@@ -20,9 +20,8 @@ from kernels_jobs import (
     SEARCH,
     Job,
     Work,
-    print_head,
-    print_row,
 )
+from table import print_head, print_row
 
 CLIFF = 3
 SHOWN = 40

@@ -1,4 +1,6 @@
-"""A socket that only moves the bytes: it drops each body, then answers with a quarter as many from memory.
+"""A socket that only moves the bytes: it drops each body, then answers from memory.
+
+The reply has a quarter as many bytes, or as many as the path says: /1024.
 
 Usage: peer_mover.py PORT SOCKET_PATH
 """
@@ -14,7 +16,7 @@ from servers import read_head
 PIECE = 64 << 10  # stays in the cache
 
 
-@functools.cache
+@functools.lru_cache(4)
 def reply_of(length: int) -> bytes:
     return b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % length + b"\1" * length
 
@@ -23,11 +25,12 @@ def answer(connection: socket.socket) -> None:
     piece = bytearray(PIECE)
     with connection, contextlib.suppress(ConnectionError):
         while True:
-            _, length, start = read_head(connection)
+            head, length, start = read_head(connection)
             left = length - len(start)
             while left and (count := connection.recv_into(piece)):
                 left -= count
-            connection.sendall(reply_of(length // 4))
+            asked = head.split()[1][1:]
+            connection.sendall(reply_of(int(asked) if asked.isdigit() else length // 4))
 
 
 def accept(listener: socket.socket) -> None:

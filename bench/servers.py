@@ -10,6 +10,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2, message_factory  # type: ignore[import-untyped, unused-ignore]
 
 BENCH = Path(__file__).resolve().parent
 Address = tuple[str, int] | str  # TCP, or the path of a Unix socket
@@ -44,11 +47,13 @@ class Client:
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.buffer = bytearray()
 
-    def call(self, request: Request) -> memoryview:
+    def call(self, request: Request, times: int = 1) -> memoryview:
+        """`times` repeats the body."""
         sent = f"{'POST' if request.body else 'GET'} {request.path} HTTP/1.1\r\nHost: localhost\r\n"
-        sent += f"Content-Type: {request.content_type}\r\nContent-Length: {len(request.body)}\r\n\r\n"
+        sent += f"Content-Type: {request.content_type}\r\nContent-Length: {times * len(request.body)}\r\n\r\n"
         self.socket.sendall(sent.encode(), socket.MSG_MORE if request.body else 0)
-        self.socket.sendall(request.body)
+        for _ in range(times):
+            self.socket.sendall(request.body)
         head, length, start = read_head(self.socket)
         if len(self.buffer) < length:
             self.buffer = bytearray(length)
@@ -114,3 +119,18 @@ def quantd(build: Path) -> list[str | Path]:
 
 def peer(script: str) -> list[str | Path]:
     return [sys.executable, BENCH / script, "{port}", "{unix}"]
+
+
+def load_messages() -> dict[str, Any]:
+    with tempfile.NamedTemporaryFile() as output:
+        command = [
+            "protoc",
+            f"-I{BENCH.parent}/proto",
+            "--include_imports",
+            f"-o{output.name}",
+            "quantd/v1/models.proto",
+        ]
+        subprocess.run(command, check=True)
+        return dict(
+            message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(output.read()).file)
+        )

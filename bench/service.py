@@ -6,7 +6,8 @@ Contestants take turns, figures are medians, and every kind of reply is compared
     S3       64 MiB in and 16 MiB out, beside a socket that only moves the bytes
     S7       the delay of small requests while large ones keep the workers busy
     idle     memory, and the time from exec to /readyz on a new data directory
-    growth   the time for ten times the input, and the memory that it takes
+    growth   the time for ten times the input, and the memory that a body of 4 GiB takes
+    workers  two workers beside one, on work that memory does not bound
 """
 
 import argparse
@@ -21,16 +22,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
-from resolve import load_messages
-from servers import BENCH, Address, Client, Request, Server, peer, quantd, serve
+from servers import BENCH, Address, Client, Request, Server, load_messages, peer, quantd, serve
+from table import in_turns, print_faster, print_verdict, print_within, require
 
 SCALE, ZERO_POINT = 0.03, 3
 SMALL, LARGE = (256,), (4096, 4096)
@@ -57,8 +57,7 @@ class Job:
 
     def check(self, client: Client) -> None:
         codes = decode(self.form, bytes(client.call(self.request)))
-        if not np.array_equal(np.ravel(codes), self.codes.ravel()):
-            raise RuntimeError(f"wrong codes in {self.form}")
+        require(np.array_equal(np.ravel(codes), self.codes.ravel()), f"wrong codes in {self.form}")
 
 
 def encode(form: str, values: NDArray[np.float32]) -> Request:
@@ -94,17 +93,6 @@ def decode(form: str, reply: bytes) -> ArrayLike:
     return np.frombuffer(reply, np.int8)
 
 
-def print_row(row: str, ours: str, theirs: str, ratio: float | None, target: str, met: bool) -> None:
-    cells = [row, ours, theirs, "" if ratio is None else f"{ratio:.2f}x", target, "met" if met else "missed"]
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def in_turns(rounds: int, *contestants: Callable[[], float]) -> list[float]:
-    """Each one's median, after a round to warm up."""
-    results = [[contestant() for contestant in contestants] for _ in range(rounds + 1)]
-    return [median(column) for column in zip(*results[1:], strict=True)]
-
-
 def on_processor(index: int) -> list[str]:
     return ["taskset", "--cpu-list", str(sorted(os.sched_getaffinity(0))[index])]
 
@@ -132,7 +120,7 @@ def small_requests(row: str, formats: list[str], target: float, settings: Settin
             load = partial(requests_a_second, job=Job(form, SMALL))
             ours, theirs = in_turns(settings.rounds, partial(load, daemon), partial(load, fastapi))
             figures = f"{ours:,.0f}/s", f"FastAPI + ONNX Runtime: {theirs:,.0f}/s"
-            print_row(f"{row} {form}", *figures, ours / theirs, f"{target}x", ours >= target * theirs)
+            print_verdict(f"{row} {form}", *figures, ours / theirs, f"{target}x", ours >= target * theirs)
 
 
 def large_requests(settings: Settings) -> None:
@@ -146,9 +134,7 @@ def large_requests(settings: Settings) -> None:
                     5 * settings.rounds, *(partial(c.seconds, job.request) for c in clients)
                 )
                 job.check(clients[0])
-                figures = f"{ours * 1e3:.1f} ms", f"moving the bytes: {theirs * 1e3:.1f} ms"
-                row = f"S3 {form}, {transport}"
-                print_row(row, *figures, ours / theirs, f"at most {limit}x", ours <= limit * theirs)
+                print_within(f"S3 {form}, {transport}", ours, "moving the bytes", theirs, limit)
 
 
 @contextlib.contextmanager
@@ -189,7 +175,7 @@ def small_beside_large(settings: Settings) -> None:
             large.check(Client(daemon.tcp))
             ours, idle = in_turns(settings.rounds, partial(delay, large), partial(delay, None))
             row = f"S7 99th percentile beside {len(large.request.body) >> 20} MiB of {form}"
-            print_row(
+            print_verdict(
                 row, f"{ours * 1e3:.2f} ms", f"idle: {idle * 1e3:.2f} ms", None, "under 5 ms", ours < 0.005
             )
 
@@ -200,8 +186,8 @@ def idle_daemon(settings: Settings) -> None:
             return daemon.seconds_to_ready * 1e3, daemon.memory_mib("VmRSS")
 
     ready, memory = np.median([start() for _ in range(3 * settings.rounds)], axis=0)
-    print_row("time to ready", f"{ready:.1f} ms", "", None, "under 50 ms", ready < 50)
-    print_row("idle memory", f"{memory:.1f} MiB", "", None, "under 20 MiB", memory < 20)
+    print_verdict("time to ready", f"{ready:.1f} ms", "", None, "under 50 ms", ready < 50)
+    print_verdict("idle memory", f"{memory:.1f} MiB", "", None, "under 20 MiB", memory < 20)
 
 
 def growth(settings: Settings) -> None:
@@ -210,10 +196,37 @@ def growth(settings: Settings) -> None:
         client = Client(daemon.tcp)
         small, large = in_turns(settings.rounds, *(partial(client.seconds, job.request) for job in jobs))
         jobs[1].check(client)
+    print_within("time for 320 MiB, raw", large, "32 MiB", small, 12)
+    job, times = Job("raw", LARGE), 64
+    request = replace(job.request, path=job.request.path.replace("shape=", f"shape={times},"))
+    with serve(*quantd(settings.build)) as daemon:
+        codes = np.frombuffer(Client(daemon.tcp).call(request, times), np.int8).reshape(times, *LARGE)
+        require(all(np.array_equal(part, job.codes) for part in codes), "wrong codes for 4 GiB")
         peak = daemon.memory_mib("VmHWM")
-    figures = f"{large * 1e3:.1f} ms", f"32 MiB: {small * 1e3:.1f} ms"
-    print_row("time for 320 MiB, raw", *figures, large / small, "at most 12x", large <= 12 * small)
-    print_row("peak memory for 320 MiB, raw", f"{peak:.0f} MiB", "", None, "never held whole", peak < 320)
+    print_verdict("peak memory for 4 GiB, raw", f"{peak:.0f} MiB", "", None, "never held whole", peak < 1024)
+
+
+def two_workers(settings: Settings) -> None:
+    values = np.random.default_rng(1).standard_normal(LARGE, np.float32)
+    many = {f"x{index}": rows for index, rows in enumerate(np.split(values, 64))}
+    file = partial(Request, content_type="application/x-safetensors", body=safetensors.numpy.save(many))
+    requests = {
+        "mse search": file("/v1/quantize?scheme.storage=u4&scheme.block_size=32&scheme.method=mse"),
+        "Solve of 64 tensors": Request(
+            "/v1/calibrations/c/solve", "application/json", b'{"scheme": {"method": "mse"}}'
+        ),
+    }
+    with (
+        serve(*quantd(settings.build), "--workers", "2") as two,
+        serve(*quantd(settings.build), "--workers", "1") as one,
+    ):
+        clients = Client(two.unix), Client(one.unix)
+        for client in clients:
+            client.call(file("/v1/calibrations/c/observe"))
+        for name, request in requests.items():
+            require(clients[0].call(request) == clients[1].call(request), f"the replies of {name} differ")
+            ours, theirs = in_turns(settings.rounds, *(partial(each.seconds, request) for each in clients))
+            print_faster(f"two workers, {name}", ours, "one worker", theirs, 1.7)
 
 
 ROWS: dict[str, Callable[[Settings], None]] = {
@@ -223,6 +236,7 @@ ROWS: dict[str, Callable[[Settings], None]] = {
     "S7": small_beside_large,
     "idle": idle_daemon,
     "growth": growth,
+    "workers": two_workers,
 }
 
 

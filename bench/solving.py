@@ -17,12 +17,11 @@ from pathlib import Path
 import numpy as np
 from onnxruntime.quantization.calibrate import HistogramCollector
 from servers import BENCH, Client, Request, quantd, serve
-
-from service import LARGE, in_turns, print_row
+from table import in_turns, print_faster
 
 TARGET = 100
 METHODS = ["percentile", "entropy", "mse"]
-VALUES = np.random.default_rng(0).standard_normal(LARGE, np.float32)
+VALUES = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
 
 
 def check_range(who: str, low: float, high: float) -> None:
@@ -66,8 +65,7 @@ def main() -> None:
         client.call(Request(path, "application/octet-stream", VALUES.tobytes()))
         theirs, *times = in_turns(arguments.rounds, peer, *(solver(client, method) for method in METHODS))
     for method, ours in zip(METHODS, times, strict=True):
-        figures = f"{ours * 1e3:.2f} ms", f"ONNX Runtime's entropy calibrator: {theirs * 1e3:.0f} ms"
-        print_row(f"S8 solve by {method}", *figures, theirs / ours, f"{TARGET}x", theirs >= TARGET * ours)
+        print_faster(f"S8 solve by {method}", ours, "ONNX Runtime's entropy calibrator", theirs, TARGET)
 
 
 if __name__ == "__main__":

@@ -156,7 +156,7 @@ static qd_code quantize_strip(transfer *self, int64_t first, int64_t end, char *
     if (padded_words(self))
         return write_padded_rows(self, first, end, codes, (uint32_t *)((char *)codes + aligned(size)), error);
     const uint64_t change =
-        sign_change(self) * (qd_traits(stored)->bits == 4 ? 0x1111111111111111 : 0x0101010101010101);
+        sign_change(self) * (qd_traits(stored)->bits == 4 ? 0x1111111111111111U : 0x0101010101010101U);
     for (size_t index = 0; change && index < aligned(size) / sizeof change; index++)
         ((uint64_t *)codes)[index] ^= change;
     return qd_file_write(stream->output, self->places.elements + qd_dtype_bytes(stored, first), codes, size,
