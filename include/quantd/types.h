@@ -71,6 +71,7 @@ typedef struct {
 /* Refuses a rank above QD_MAX_RANK, a negative dimension and more than QD_MAX_ELEMENTS. */
 QD_API qd_code qd_shape_init(qd_shape *shape, const int64_t *dims, size_t rank, qd_error *error);
 QD_API int64_t qd_shape_count(const qd_shape *shape);
+QD_API bool qd_shape_equal(const qd_shape *left, const qd_shape *right);
 
 /* Names and shapes for messages, returned by value: printf("%s", qd_shape_text(&shape).text). */
 typedef struct {

@@ -1,13 +1,13 @@
 #include "cli/endpoint.h"
 
+#include "server/access.h"
+
 #include "cli/client.h"
 #include "cli/input.h"
 #include "formats/fields.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
 #include <stdlib.h>
-#include <strings.h>
 
 enum {
     CONNECT_SECONDS = 10,
@@ -21,13 +21,6 @@ static const char *flag_or_variable(const qd_cli *cli, const char *flag, const c
     return value && *value ? value : NULL;
 }
 
-static bool is_loopback(const char *host) {
-    struct in_addr address;
-    if (inet_pton(AF_INET, host, &address) == 1)
-        return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET || address.s_addr == INADDR_ANY;
-    return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
-}
-
 static qd_code use_url(qd_cli *cli, CURL *curl, qd_endpoint *endpoint) {
     const char *url = endpoint->name;
     CURLU *parts = curl_url();
@@ -36,7 +29,7 @@ static qd_code use_url(qd_cli *cli, CURL *curl, qd_endpoint *endpoint) {
     const bool is_valid = is_http && !strpbrk(url, "?#") && parts &&
                           curl_url_set(parts, CURLUPART_URL, url, CURLU_DISALLOW_USER) == CURLUE_OK &&
                           curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK;
-    if (is_valid && is_loopback(host))
+    if (is_valid && (qd_is_loopback_host(host) || strcmp(host, "0.0.0.0") == 0))
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_free(host);
     curl_url_cleanup(parts);

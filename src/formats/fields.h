@@ -22,6 +22,10 @@ static inline bool qd_is_integer(const qd_field *field) {
     return field->type == PROTOBUF_C_TYPE_INT32 || field->type == PROTOBUF_C_TYPE_INT64;
 }
 
+static inline bool qd_is_word(const char *text, size_t length, const char *word) {
+    return strlen(word) == length && memcmp(text, word, length) == 0;
+}
+
 /* A list's length, or the number of the member that a oneof holds. */
 static inline void *qd_field_quantifier(const ProtobufCMessage *message, const qd_field *field) {
     return (char *)message + field->quantifier_offset;

@@ -9,10 +9,6 @@ static size_t length_of(qd_json_span text) {
     return (size_t)(text.end - text.at);
 }
 
-static bool is_word(qd_json_span text, const char *word) {
-    return length_of(text) == strlen(word) && memcmp(text.at, word, length_of(text)) == 0;
-}
-
 static qd_code mismatch(const qd_reader *reader, const char *at, const qd_path *path, const char *found) {
     if (qd_is_list(path->field) && !path->element)
         return qd_refuse(reader, at, path, "expected a list in [ ], not %s", found);
@@ -67,8 +63,10 @@ static qd_code read_piece(qd_reader *reader, const qd_path *path, qd_json_span p
         return qd_refuse(reader, piece.at, path,
                          "JSON has no bare %s; write \"NaN\", \"Infinity\" or \"-Infinity\", in quotes",
                          qd_excerpt(piece.at, length_of(piece)).text);
-    const bool fits = field->type == PROTOBUF_C_TYPE_BOOL ? is_word(piece, "true") || is_word(piece, "false")
-                                                          : qd_is_real(field) || qd_is_integer(field);
+    const bool fits = field->type == PROTOBUF_C_TYPE_BOOL
+                          ? qd_is_word(piece.at, length_of(piece), "true") ||
+                                qd_is_word(piece.at, length_of(piece), "false")
+                          : qd_is_real(field) || qd_is_integer(field);
     if (!fits || (qd_is_list(field) && !path->element))
         return mismatch(reader, piece.at, path, qd_excerpt(piece.at, length_of(piece)).text);
     return qd_scalar_read(reader, piece.at, path, piece.at, length_of(piece), slot);

@@ -13,6 +13,12 @@ void *qd_message_new(const ProtobufCMessageDescriptor *type, qd_arena *arena);
 /* `count` such messages, as a repeated field holds them, or NULL. */
 void *qd_messages_new(const ProtobufCMessageDescriptor *type, size_t count, qd_arena *arena);
 
+/* NULL if the message has no such field. */
+static inline const ProtobufCFieldDescriptor *qd_field_named(const ProtobufCMessage *message,
+                                                             const char *name) {
+    return protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+}
+
 /* Where a field's value lies in its message. */
 static inline void *qd_field_at(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field) {
     return (char *)message + field->offset;

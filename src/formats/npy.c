@@ -161,7 +161,7 @@ static qd_code read_header(const uint8_t *bytes, size_t size, const Quantd__V1__
     QD_TRY(qd_layout_of_one(&description, arena, layout, error));
     const qd_tensor *tensor = layout->tensors.items;
     const qd_shape stored = qd_stored_shape(tensor);
-    if (!qd_same_shape(&stored, &in_file))
+    if (!qd_shape_equal(&stored, &in_file))
         return qd_invalid(error, "%s of shape %s is stored with the shape %s, but the npy file has %s",
                           description.dtype, qd_shape_text(&tensor->shape).text, qd_shape_text(&stored).text,
                           qd_shape_text(&in_file).text);

@@ -135,7 +135,7 @@ static qd_code attach_params(const header *file, entry *item, const Quantd__V1__
     QD_TRY(qd_tensor_describe(message, file->arena, tensor, error));
     const qd_shape expected = qd_stored_shape(tensor);
     if (strcmp(qd_safetensors_dtype(tensor->dtype), qd_safetensors_dtype(stored.dtype)) != 0 ||
-        !qd_same_shape(&expected, &stored.shape))
+        !qd_shape_equal(&expected, &stored.shape))
         return qd_invalid(error, "it is listed as %s of shape %s, but stored as %s of shape %s",
                           message->dtype, qd_shape_text(&tensor->shape).text,
                           qd_safetensors_dtype(stored.dtype), qd_shape_text(&stored.shape).text);

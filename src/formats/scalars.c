@@ -42,10 +42,6 @@ bool qd_store_integer(const qd_field *field, int64_t value, void *slot) {
     return value == (int32_t)value;
 }
 
-static bool is_word(const char *text, size_t length, const char *word) {
-    return strlen(word) == length && memcmp(text, word, length) == 0;
-}
-
 static bool read_number(const qd_field *field, const char *text, size_t length, void *slot) {
     const char *end = text + length;
     int64_t integer;
@@ -54,9 +50,9 @@ static bool read_number(const qd_field *field, const char *text, size_t length, 
     double real;
     if (qd_double_read(text, end, &real) == end)
         return isfinite(real) && qd_store_real(field, real, slot);
-    if (is_word(text, length, "NaN"))
+    if (qd_is_word(text, length, "NaN"))
         return qd_store_real(field, NAN, slot);
-    if (is_word(text, length, "Infinity") || is_word(text, length, "-Infinity"))
+    if (qd_is_word(text, length, "Infinity") || qd_is_word(text, length, "-Infinity"))
         return qd_store_real(field, *text == '-' ? -INFINITY : INFINITY, slot);
     return false;
 }
@@ -91,11 +87,11 @@ qd_code qd_scalar_read(qd_reader *reader, const char *at, const qd_path *path, c
     }
     if (field->type == PROTOBUF_C_TYPE_BOOL) {
         /* Python's urlencode writes True. */
-        const bool is_true =
-            is_word(text, length, "true") || is_word(text, length, "True") || is_word(text, length, "1");
+        const bool is_true = qd_is_word(text, length, "true") || qd_is_word(text, length, "True") ||
+                             qd_is_word(text, length, "1");
         *(protobuf_c_boolean *)slot = is_true;
-        if (is_true || is_word(text, length, "false") || is_word(text, length, "False") ||
-            is_word(text, length, "0"))
+        if (is_true || qd_is_word(text, length, "false") || qd_is_word(text, length, "False") ||
+            qd_is_word(text, length, "0"))
             return QD_OK;
     } else if (read_number(field, text, length, slot)) {
         return QD_OK;

@@ -14,11 +14,6 @@ qd_shape qd_stored_shape(const qd_tensor *tensor) {
     return tensor->shape;
 }
 
-bool qd_same_shape(const qd_shape *left, const qd_shape *right) {
-    return left->rank == right->rank &&
-           !memcmp(left->dims, right->dims, (size_t)left->rank * sizeof(int64_t));
-}
-
 qd_code qd_layout_of_one(const Quantd__V1__Tensor *description, qd_arena *arena, qd_file_layout *layout,
                          qd_error *error) {
     QD_TRY(qd_tensors_init(&layout->tensors, 1, arena, error));

@@ -41,7 +41,6 @@ qd_code qd_layout_of_one(const Quantd__V1__Tensor *description, qd_arena *arena,
 
 /* The shape that a file gives a tensor: packed codes are one row of bytes. */
 qd_shape qd_stored_shape(const qd_tensor *tensor);
-bool qd_same_shape(const qd_shape *left, const qd_shape *right);
 
 /* An unsigned little-endian number of up to 8 bytes. */
 uint64_t qd_little_endian(const uint8_t *bytes, size_t size);

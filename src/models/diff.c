@@ -27,17 +27,12 @@ static unsigned bit_if(bool differs, field which) {
     return (unsigned)differs << which;
 }
 
-static bool same_shape(const qd_shape *left, const qd_shape *right) {
-    return left->rank == right->rank &&
-           memcmp(left->dims, right->dims, (size_t)left->rank * sizeof(int64_t)) == 0;
-}
-
 static bool same_layout(const qd_params *left, const qd_params *right) {
     if (left->granularity != right->granularity)
         return false;
     if (left->granularity == QD_SUB_CHANNEL)
-        return same_shape(&left->block_shape, &right->block_shape) &&
-               same_shape(&left->scale_shape, &right->scale_shape);
+        return qd_shape_equal(&left->block_shape, &right->block_shape) &&
+               qd_shape_equal(&left->scale_shape, &right->scale_shape);
     return left->granularity == QD_PER_TENSOR || left->axis == right->axis;
 }
 
@@ -152,7 +147,7 @@ static qd_code compare_name(comparison *state, const char *name) {
         bit_if(!before != !after, LISTED);
     if (before && after)
         fields |= bit_if(before->dtype != after->dtype, DTYPE) |
-                  bit_if(!same_shape(&before->shape, &after->shape), SHAPE);
+                  bit_if(!qd_shape_equal(&before->shape, &after->shape), SHAPE);
     return compare(state, name, false, fields);
 }
 

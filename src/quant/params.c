@@ -193,8 +193,7 @@ static qd_code fit_blocks(qd_params *params, const qd_shape *shape, qd_error *er
     const qd_shape *given = &params->scale_shape;
     qd_shape needed;
     QD_TRY(qd_blocks_fit(&params->block_shape, shape, &needed, error));
-    if (given->rank && (given->rank != needed.rank ||
-                        memcmp(given->dims, needed.dims, (size_t)needed.rank * sizeof(int64_t)) != 0))
+    if (given->rank && !qd_shape_equal(given, &needed))
         return qd_invalid(error, "scale_shape is %s; for shape %s in blocks of %s it must be %s",
                           qd_shape_text(given).text, qd_shape_text(shape).text,
                           qd_shape_text(&params->block_shape).text, qd_shape_text(&needed).text);

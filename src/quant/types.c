@@ -70,6 +70,11 @@ qd_code qd_shape_init(qd_shape *shape, const int64_t *dims, size_t rank, qd_erro
     return QD_OK;
 }
 
+bool qd_shape_equal(const qd_shape *left, const qd_shape *right) {
+    return left->rank == right->rank &&
+           memcmp(left->dims, right->dims, (size_t)left->rank * sizeof(int64_t)) == 0;
+}
+
 int64_t qd_shape_count(const qd_shape *shape) {
     uint64_t count = 1; /* may wrap on the way to a dimension of 0 */
     for (int axis = 0; axis < shape->rank; axis++)

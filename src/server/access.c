@@ -55,14 +55,19 @@ qd_code qd_access_check_exposure(const qd_config *config, const char *address, q
                       address);
 }
 
+bool qd_is_loopback_host(const char *host) {
+    struct in_addr address;
+    if (inet_pton(AF_INET, host, &address) == 1)
+        return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
+}
+
 /* Whether a Host header is one that no web page can make its own by DNS. */
 static bool is_own_host(const qd_config *config, const char *header) {
     char name[256];
     const size_t length = *header == '[' ? strcspn(header, "]") + 1 : strcspn(header, ":");
     snprintf(name, sizeof name, "%.*s", (int)length, header);
-    struct in_addr address;
-    if (!strcasecmp(name, "localhost") || !strcmp(name, "[::1]") ||
-        (inet_pton(AF_INET, name, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET))
+    if (qd_is_loopback_host(name))
         return true;
     for (size_t index = 0; index < config->allowed_hosts.count; index++)
         if (strcasecmp(name, config->allowed_hosts.items[index]) == 0)

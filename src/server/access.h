@@ -23,6 +23,9 @@ void qd_access_drop(qd_access *access);
 /* Refuses to serve an address beyond loopback to anybody, unless the settings say so. */
 qd_code qd_access_check_exposure(const qd_config *config, const char *address, qd_error *error);
 
+/* Whether a URL's host is this machine, whatever DNS says. */
+bool qd_is_loopback_host(const char *host);
+
 typedef enum {
     QD_ANYBODY,
     QD_READER,

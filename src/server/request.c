@@ -1,7 +1,7 @@
 #include "server/request.h"
 
+#include "formats/message.h"
 #include "server/negotiate.h"
-#include "service/reply.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "server/response.h"
 
+#include "formats/message.h"
 #include "server/log.h"
 #include "server/request.h"
-#include "service/reply.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,14 +1,10 @@
 /* Turns what an operation gave into the body of the reply, in the format that was asked for. */
 #pragma once
 
+#include "formats/message.h"
 #include "service/call.h"
 
 qd_code qd_reply_write(qd_call *call);
-
-static inline const ProtobufCFieldDescriptor *qd_field_named(const ProtobufCMessage *message,
-                                                             const char *name) {
-    return protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
-}
 
 /* Where a request or reply keeps its `tensors`. */
 typedef struct {

@@ -16,9 +16,7 @@ import urllib.request
 from types import SimpleNamespace
 
 import pytest
-from harness import BINARY, BUILD, ROOT, free_port
-
-slow = pytest.mark.skipif(not os.environ.get("QUANTD_TEST_FULL"), reason="needs QUANTD_TEST_FULL=1")
+from harness import BINARY, BUILD, ROOT, free_port, needs_full
 
 
 def needs(program):
@@ -135,7 +133,7 @@ def test_the_man_page_has_every_command(prefix):
     assert set(re.findall(r"^\.TP\n\.BI? (\S+)", section, re.MULTILINE)) == commands
 
 
-@slow
+@needs_full
 def test_a_clone_installs_and_is_no_longer_needed(tmp_path):
     clone = tmp_path / "clone"
     run("git", "clone", "--quiet", ROOT.as_uri(), clone)
@@ -177,7 +175,7 @@ def terminate_listener(path):
     return owner
 
 
-@slow
+@needs_full
 def test_the_deb_on_a_bare_system(containers, tmp_path):
     run("cpack", "-B", tmp_path, cwd=BUILD)
     inside = containers.start("base", f"--volume={tmp_path}:/mnt")
@@ -198,7 +196,7 @@ def test_the_deb_on_a_bare_system(containers, tmp_path):
     ]
 
 
-@slow
+@needs_full
 def test_the_image(containers, tmp_path):
     run(*containers.buildah, "build", "--build-arg=BASE_IMAGE=localhost/base", "--tag=quantd", ROOT)
     image = json.loads(run(*containers.buildah, "inspect", "--type=image", "quantd"))["Docker"]["config"]

@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import itertools
-import os
 import random
 import resource
 import shutil
@@ -14,10 +13,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import BINARY, ROOT, SANITIZED, Daemon, free_port
+from harness import BINARY, FULL, ROOT, SANITIZED, Daemon, free_port
 from model_calls import Model, affine, pin
-
-FULL = os.environ.get("QUANTD_TEST_FULL") == "1"
 
 
 def layers(scale, count=40):

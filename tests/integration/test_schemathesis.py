@@ -6,10 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import Daemon
+from harness import FULL, Daemon
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-FULL = os.environ.get("QUANTD_TEST_FULL") == "1"
 PHASES, EXAMPLES = ("coverage,fuzzing", 150) if FULL else ("fuzzing", 5)
 ENTRIES = [
     {"name": "w", "type": "!quant.uniform<i8:f32:0, {0.5, 0.25}>"},
