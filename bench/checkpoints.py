@@ -10,6 +10,7 @@ import math
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 os.environ |= {"LLM_COMPRESSOR_LOG_DISABLED": "true", "TQDM_DISABLE": "1", "CUDA_VISIBLE_DEVICES": ""}
+sys.path.pop(0)  # transformers would take this folder's kernels.py for the package of that name
 
 import torch
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
@@ -27,7 +29,7 @@ from llmcompressor.modifiers.quantization import QuantizationModifier
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
-MODEL, GROUP, ROUNDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 64, 5
+MODEL, GROUP, ROUNDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 64, 3
 TEXTS, WINDOW = ["Apache-2.0", "MPL-2.0", "GFDL-1.3", "GPL-3"], 1024
 PROCESSORS = len(os.sched_getaffinity(0))
 Converter = Callable[[Path, Path], object]
@@ -65,7 +67,7 @@ def load(folder: Path) -> Any:  # noqa: ANN401
     """In f32, with the weights that a loader computes in the checkpoint's dtype."""
     model: Any = AutoModelForCausalLM.from_pretrained(folder)
     model(torch.tensor([[1]]))  # unpacks them
-    return model.float()
+    return torch.nn.Module.float(model)  # its own method refuses a quantized model
 
 
 def weight_error(model: Any, original: Any) -> float:  # noqa: ANN401
@@ -86,7 +88,7 @@ def speed(build: Path, source: Path, scratch: Path) -> None:
     best = dict.fromkeys(ways, math.inf)
     for round_number in range(ROUNDS):
         for name, convert in ways.items():
-            if round_number > 1 and best[name] > 2 * best["model_free_ptq"]:
+            if round_number > 1 and best[name] > 1.5 * best["model_free_ptq"]:
                 continue
             shutil.rmtree(scratch / name, ignore_errors=True)
             os.sync()
@@ -99,9 +101,8 @@ def speed(build: Path, source: Path, scratch: Path) -> None:
     if not math.isclose(errors[0], errors[1], rel_tol=0.02):
         raise RuntimeError(f"the two outputs differ in their error: {errors}")
     ratio, times = best[peer] / ours, f"{ours * 1e3:.0f} ms | {peer}: {best[peer] * 1e3:.0f} ms"
-    print(
-        f"| S9 convert to 4-bit groups | {times} | {ratio:.1f}x | 10x | {'met' if ratio >= 10 else 'missed'} |"
-    )
+    verdict = "met" if ratio >= 10 else "missed"
+    print(f"| S9 convert to 4-bit groups | {times} | {ratio:.1f}x | 10x | {verdict} |")
     peak = int(quantd(build, source, scratch / "peak", before=("time", "-f", "%M"))) / 1024
     print(f"| S9 peak memory | {peak:.0f} MiB | | | under 256 MiB | {'met' if peak < 256 else 'missed'} |")
 

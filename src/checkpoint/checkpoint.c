@@ -53,7 +53,7 @@ static qd_code find_weights(const opener *self, const char **name) {
         if (exists(path))
             return QD_OK;
     }
-    size_t count;
+    size_t count = 0;
     QD_TRY(find_ending(self, INDEX_ENDING, name, &count));
     if (count == 0)
         QD_TRY(find_ending(self, ".safetensors", name, &count));

@@ -13,11 +13,13 @@ enum {
     SMALLEST_GROUP = 32 /* that runtimes have kernels for */
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares the name
 #define EACH_WEIGHT(weight, conversion)                                                     \
     for (qd_weight **each = (conversion)->checkpoint.weights, *weight;                      \
          each < (conversion)->checkpoint.weights + (conversion)->checkpoint.weight_count && \
          (weight = *each);                                                                  \
          each++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 qd_code qd_weight_plan(const qd_conversion *conversion, const qd_weight *weight, qd_plan *plan) {
     qd_scheme scheme = weight->scheme ? *weight->scheme : (qd_scheme){0};
@@ -98,8 +100,9 @@ static void leave_broken_sets(qd_conversion *conversion) {
 /* Gives the scheme to each tensor that can take it, and adds up the output. */
 static qd_code spread_scheme(qd_conversion *conversion, size_t *bytes) {
     bool has_torch_names = false;
-    EACH_WEIGHT(weight, conversion)
-    has_torch_names |= qd_ends_with(weight->name, ".weight");
+    EACH_WEIGHT(weight, conversion) {
+        has_torch_names |= qd_ends_with(weight->name, ".weight");
+    }
     const char *refusal = "";
     EACH_WEIGHT(weight, conversion) {
         leave_alone(weight, reason_by_default(conversion, weight, has_torch_names));
@@ -119,8 +122,9 @@ static qd_code spread_scheme(qd_conversion *conversion, size_t *bytes) {
     if (conversion->is_compressed_tensors)
         leave_broken_sets(conversion);
     *bytes = 0;
-    EACH_WEIGHT(weight, conversion)
-    *bytes += weight->output_bytes;
+    EACH_WEIGHT(weight, conversion) {
+        *bytes += weight->output_bytes;
+    }
     return QD_OK;
 }
 
@@ -151,8 +155,9 @@ static qd_code note_dead_rules(const qd_conversion *conversion, qd_arena *scratc
         qd_messages_new(&quantd__v1__tensor_info__descriptor, conversion->checkpoint.weight_count, scratch);
     if (!request.tensors)
         return qd_no_room(scratch, conversion->error);
-    EACH_WEIGHT(weight, conversion)
-    request.tensors[request.n_tensors++]->name = (char *)weight->name;
+    EACH_WEIGHT(weight, conversion) {
+        request.tensors[request.n_tensors++]->name = (char *)weight->name;
+    }
     const qd_code code = qd_model_check(conversion->rules, &request, scratch, &reply, conversion->error);
     if (code != QD_OK) {
         conversion->error->details = NULL; /* they lie in the scratch arena */
@@ -250,12 +255,14 @@ static qd_code refuse_idle_run(const qd_conversion *conversion) {
 
 /* Experts are most of a model, so they are not just left alone as a weight that does not fit is. */
 static qd_code check_experts(const qd_conversion *conversion) {
-    EACH_WEIGHT(weight, conversion)
-    if (weight->form && !weight->form->is_symmetric && strstr(weight->name, QD_EXPERTS))
-        return qd_invalid(conversion->error,
-                          "\"%.200s\" is an expert's, and transformers loads those only without zero points; "
-                          "use symmetric i4 or i8, or f8E4M3FN",
-                          weight->name);
+    EACH_WEIGHT(weight, conversion) {
+        if (weight->form && !weight->form->is_symmetric && strstr(weight->name, QD_EXPERTS))
+            return qd_invalid(
+                conversion->error,
+                "\"%.200s\" is an expert's, and transformers loads those only without zero points; "
+                "use symmetric i4 or i8, or f8E4M3FN",
+                weight->name);
+    }
     return QD_OK;
 }
 

@@ -8,10 +8,11 @@
 #define ANY_CHILDREN "(\\..*)?$"
 
 const qd_role qd_roles[QD_ROLE_COUNT] = {
-    [QD_NORM] = {"a norm", "(?i)norm[^.]*$"},
+    [QD_NORM] = {"a norm", "(?i)norm[^.]*$", false},
     [QD_EMBEDDING] = {"an embedding",
                       ANY_PARENTS "([^.]*[Ee]mb(?!ed_out)[^.]*|wte|wpe|shared|codebook|"
-                                  "[^.]*relative_attention_bias|rel_pos_[^.]*bias)(\\.[0-9]+)?$"},
+                                  "[^.]*relative_attention_bias|rel_pos_[^.]*bias)(\\.[0-9]+)?$",
+                      false},
     [QD_TOWER] = {"a vision or audio tower",
                   ANY_PARENTS "(vision_tower|visual|audio_tower|multi_modal_projector)" ANY_CHILDREN, true},
     [QD_HEAD] =

@@ -14,16 +14,16 @@ enum {
 typedef struct {
     const char *name;
     qd_dtype dtype;
+    bool as_values; /* a list of numbers in a message, rather than bytes */
     qd_shape shape;
     qd_params *params;                       /* its own, or NULL */
     qd_piece data;                           /* empty in a tensor file that is being read */
-    bool as_values;                          /* a list of numbers in a message, rather than bytes */
     const Quantd__V1__Span *shared, *output; /* or NULL; service/spans.h finds their bytes */
     void *output_bytes;
     /* The rest is for replies. */
     qd_dtype scale_dtype; /* that a file stores the scales in */
-    int64_t clipped;
     bool is_measured;
+    int64_t clipped;
     double sqnr_db;
 } qd_tensor;
 
