@@ -1,7 +1,7 @@
 """Converts SmolLM2-135M-Instruct to symmetric 4-bit groups beside llm-compressor, and prints Markdown.
 
-S9 times the whole command, which syncs its output to disk. The peer's time is that of one call in a process
-that has imported it and run it before, and it does not sync. The peer gets the fastest of its data-free ways.
+S9 times the whole command. The peer's time is that of one call in a process that has imported it and run it
+before, in the fastest of its data-free ways. Only quantd syncs, so by default both write to memory.
 `quality` compares the weights' error, and perplexity on the licences that Debian ships.
 """
 
@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 os.environ |= {"LLM_COMPRESSOR_LOG_DISABLED": "true", "TQDM_DISABLE": "1", "CUDA_VISIBLE_DEVICES": ""}
+os.environ["LOGURU_LEVEL"] = "WARNING"
 sys.path.pop(0)  # transformers would take this folder's kernels.py for the package of that name
 
 import torch
@@ -29,7 +30,7 @@ from llmcompressor.modifiers.quantization import QuantizationModifier
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
-MODEL, GROUP, ROUNDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 64, 3
+MODEL, GROUP, ROUNDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 64, 5
 TEXTS, WINDOW = ["Apache-2.0", "MPL-2.0", "GFDL-1.3", "GPL-3"], 1024
 PROCESSORS = len(os.sched_getaffinity(0))
 Converter = Callable[[Path, Path], object]
@@ -88,10 +89,9 @@ def speed(build: Path, source: Path, scratch: Path) -> None:
     best = dict.fromkeys(ways, math.inf)
     for round_number in range(ROUNDS):
         for name, convert in ways.items():
-            if round_number > 1 and best[name] > 1.5 * best["model_free_ptq"]:
+            if round_number > 1 and name != "quantd" and best[name] > 1.5 * best["model_free_ptq"]:
                 continue
             shutil.rmtree(scratch / name, ignore_errors=True)
-            os.sync()
             start = time.perf_counter()
             convert(source, scratch / name)
             best[name] = min(best[name], time.perf_counter() - start)
@@ -130,11 +130,12 @@ def quality(build: Path, source: Path, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the folder that holds quantd")
+    parser.add_argument("--scratch", default="/dev/shm", help="a folder with 1 GiB of room for the outputs")
     parser.add_argument("row", choices=["S9", "quality"])
     arguments = parser.parse_args()
     source = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
     torch.set_grad_enabled(False)
-    with tempfile.TemporaryDirectory(dir=arguments.build) as scratch:
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         (speed if arguments.row == "S9" else quality)(arguments.build, source, Path(scratch))
 
 
