@@ -43,29 +43,58 @@ static qd_code record_id(qd_transaction *transaction, qd_batch *batch) {
     return QD_OK;
 }
 
-static qd_code add_tensor(qd_transaction *transaction, const qd_batch *batch, size_t index, qd_arena *scratch,
-                          int64_t *new_tensors) {
-    const char *tensor = batch->tensors[index];
-    const qd_bytes *stored;
-    qd_bytes bytes, next;
-    QD_TRY(qd_arena_proceed(batch->arena, batch->error));
-    QD_TRY(find_summary(transaction, batch->calibration, tensor, &bytes, &stored, batch->error));
-    QD_TRY(batch->fold(batch, index, stored, scratch, &next));
-    *new_tensors += !stored;
+static const char *next_tensor(const qd_batch *batch) {
+    return batch->folded < batch->count ? batch->tensors[batch->folded] : NULL;
+}
+
+/* The first name that any of the batches has left, or NULL. */
+static const char *first_tensor(const qd_batch *first, const qd_batch *end) {
+    const char *least = NULL;
+    for (const qd_batch *batch = first; batch != end; batch = batch->next) {
+        const char *tensor = next_tensor(batch);
+        if (tensor && (!least || strcmp(tensor, least) < 0))
+            least = tensor;
+    }
+    return least;
+}
+
+/* Each sum is made from the last, so two arenas take turns. */
+static qd_code add_tensor(qd_transaction *transaction, qd_batch *first, const qd_batch *end,
+                          const char *tensor, qd_arena scratch[2], int64_t *new_tensors) {
+    const qd_bytes *before;
+    qd_bytes stored, sums[2] = {0};
+    QD_TRY(find_summary(transaction, first->calibration, tensor, &stored, &before, first->error));
+    *new_tensors += !before;
+    int turn = 0;
+    for (qd_batch *batch = first; batch != end; batch = batch->next) {
+        const char *next = next_tensor(batch);
+        if (!next || strcmp(next, tensor) != 0)
+            continue;
+        QD_TRY(qd_arena_proceed(batch->arena, batch->error));
+        turn = !turn;
+        qd_arena_close(&scratch[turn]);
+        scratch[turn] = qd_scratch_of(batch->arena);
+        QD_TRY(batch->fold(batch, batch->folded++, before, &scratch[turn], &sums[turn]));
+        before = &sums[turn];
+    }
     return qd_execute(transaction,
                       "INSERT INTO summaries VALUES (?, ?, ?)"
                       " ON CONFLICT (calibration, tensor) DO UPDATE SET summary = excluded.summary",
-                      "ttb", batch->calibration, tensor, next);
+                      "ttb", first->calibration, tensor, sums[turn]);
 }
 
-static qd_code count_batch(qd_transaction *transaction, const qd_batch *batch, int64_t new_tensors) {
+typedef struct {
+    int64_t tensors, batches, ids;
+} additions;
+
+static qd_code add_counts(qd_transaction *transaction, const qd_batch *batch, additions added) {
     qd_row *row;
-    QD_TRY(
-        qd_execute(transaction,
-                   "INSERT INTO calibrations VALUES (?, ?, 1, ?, ?) ON CONFLICT (name) DO UPDATE SET"
-                   " tensors = calibrations.tensors + excluded.tensors, batches = calibrations.batches + 1,"
-                   " batch_ids = calibrations.batch_ids + excluded.batch_ids, time = excluded.time",
-                   "tiii", batch->calibration, new_tensors, (int64_t)(*batch->id != '\0'), qd_store_time()));
+    QD_TRY(qd_execute(transaction,
+                      "INSERT INTO calibrations VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET"
+                      " tensors = calibrations.tensors + excluded.tensors,"
+                      " batches = calibrations.batches + excluded.batches,"
+                      " batch_ids = calibrations.batch_ids + excluded.batch_ids, time = excluded.time",
+                      "tiiii", batch->calibration, added.tensors, added.batches, added.ids, qd_store_time()));
     QD_TRY(qd_query(transaction, &row, "SELECT tensors, batch_ids FROM calibrations WHERE name = ?", "t",
                     batch->calibration));
     if (qd_column_integer(row, 0) > QD_MAX_CALIBRATION_TENSORS)
@@ -79,20 +108,25 @@ static qd_code count_batch(qd_transaction *transaction, const qd_batch *batch, i
     return QD_OK;
 }
 
-qd_code qd_apply_batch(qd_transaction *transaction, qd_batch *batch) {
-    *batch->is_duplicate = false;
-    if (*batch->id)
-        QD_TRY(record_id(transaction, batch));
-    if (*batch->is_duplicate)
-        return QD_OK;
-    int64_t new_tensors = 0;
-    for (size_t index = 0; index < batch->count; index++) {
-        qd_arena scratch = qd_scratch_of(batch->arena);
-        const qd_code code = add_tensor(transaction, batch, index, &scratch, &new_tensors);
-        qd_arena_close(&scratch);
+/* Goes tensor by tensor, so that each summary is read and written once, however many batches add to it. */
+qd_code qd_apply_batches(qd_transaction *transaction, qd_batch *first, const qd_batch *end) {
+    additions added = {0};
+    for (qd_batch *batch = first; batch != end; batch = batch->next) {
+        *batch->is_duplicate = false;
+        if (*batch->id)
+            QD_TRY(record_id(transaction, batch));
+        batch->folded = *batch->is_duplicate ? batch->count : 0;
+        added.batches += !*batch->is_duplicate;
+        added.ids += !*batch->is_duplicate && *batch->id;
+    }
+    for (const char *tensor; (tensor = first_tensor(first, end));) {
+        qd_arena scratch[2] = {0};
+        const qd_code code = add_tensor(transaction, first, end, tensor, scratch, &added.tensors);
+        qd_arena_close(&scratch[0]);
+        qd_arena_close(&scratch[1]);
         QD_TRY(code);
     }
-    return count_batch(transaction, batch, new_tensors);
+    return added.batches ? add_counts(transaction, first, added) : QD_OK;
 }
 
 static qd_code require(qd_transaction *transaction, const char *name, qd_error *error) {

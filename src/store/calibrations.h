@@ -18,8 +18,8 @@ typedef struct qd_batch {
     const char *id;  /* or empty */
     qd_bytes digest; /* tells a repeat from another batch with that id */
     size_t count;
-    const char **tensors;
-    /* Gives a tensor's next summary, in `scratch`, from the stored one, which is NULL for a new tensor. It
+    const char **tensors; /* each once, in the order of strcmp */
+    /* Gives a tensor's next summary, in `scratch`, from the one so far, which is NULL for a new tensor. It
      * may be called again for the same tensor. */
     qd_code (*fold)(const struct qd_batch *batch, size_t tensor, const qd_bytes *stored, qd_arena *scratch,
                     qd_bytes *next);
@@ -32,6 +32,7 @@ typedef struct qd_batch {
     void (*done)(void *argument);
     void *argument;
     struct qd_batch *next;
+    size_t folded; /* how many of its tensors */
 } qd_batch;
 
 /* Returns at once. The store's thread calls `done` when the batch is on disk, or has been refused. */

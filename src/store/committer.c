@@ -4,19 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
-static qd_code apply_all(qd_transaction *transaction, qd_batch *first, const qd_batch *end) {
-    for (qd_batch *batch = first; batch != end; batch = batch->next)
-        QD_TRY(qd_apply_batch(transaction, batch));
-    return QD_OK;
-}
-
 /* Gives every batch the outcome of one transaction. It is false if one of them may be to blame. */
 static bool commit_together(qd_store *store, qd_batch *first, const qd_batch *end) {
     qd_transaction *transaction;
     qd_code applied = QD_OK,
             outcome = qd_begin_write(store, "calibration", first->calibration, &transaction, first->error);
     if (outcome == QD_OK) {
-        applied = apply_all(transaction, first, end);
+        applied = qd_apply_batches(transaction, first, end);
         outcome = qd_end(transaction, applied);
     }
     for (qd_batch *batch = first; batch != end; batch = batch->next) {

@@ -26,5 +26,5 @@ qd_code qd_committer_start(qd_store *store, int threads, qd_error *error);
 /* Commits what is waiting, then ends the threads. */
 void qd_committer_stop(qd_store *store);
 
-/* calibrations.c: the statements of one batch. */
-qd_code qd_apply_batch(qd_transaction *transaction, qd_batch *batch);
+/* calibrations.c: the statements of one calibration's batches, from `first` up to `end`. */
+qd_code qd_apply_batches(qd_transaction *transaction, qd_batch *first, const qd_batch *end);

@@ -16,7 +16,8 @@ enum {
 };
 
 /* Whatever the server's defaults are: a commit waits for the disk, a daemon that has died or frozen soon
- * loses its locks, and a plan that was made while a table was small still uses its index. */
+ * loses its locks, a plan that was made while a table was small still uses its index, and large values are
+ * compressed with lz4 where the server has it, since its own method takes longer than all else in a write. */
 static const char session_settings[] =
     "SELECT set_config(name, value, false) FROM (VALUES"
     " ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on')),"
@@ -24,7 +25,9 @@ static const char session_settings[] =
     " ('client_connection_check_interval', '500ms'), ('tcp_user_timeout', '15s'),"
     " ('tcp_keepalives_idle', '5'), ('tcp_keepalives_interval', '2'), ('tcp_keepalives_count', '5'),"
     " ('enable_seqscan', 'off'), ('enable_sort', 'off'), ('enable_mergejoin', 'off'),"
-    " ('enable_hashjoin', 'off'), ('jit', 'off')) AS wanted (name, value)";
+    " ('enable_hashjoin', 'off'), ('jit', 'off')) AS wanted (name, value)"
+    " UNION ALL SELECT set_config(name, 'lz4', false) FROM pg_settings"
+    " WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)";
 
 static _Thread_local const atomic_bool *is_cancelled;
 

@@ -303,6 +303,23 @@ def test_clients_that_share_a_commit_get_their_own_answers(daemon, calibration, 
     assert (calibration.summaries()[0]["count"], other.summaries()[0]["count"]) == (30, 120)
 
 
+def test_batches_that_share_a_commit_may_have_any_tensors(daemon, calibration, name):
+    random = np.random.default_rng(0)
+    batches = [random.permutation(list("abcdeé"))[: random.integers(1, 7)].tolist() for _ in range(64)]
+
+    def send(turn):
+        calibration.send(*(message(tensor, [turn]) for tensor in batches[turn])).ok()
+
+    with ThreadPoolExecutor(16) as clients:
+        list(clients.map(send, range(64)))
+    assert calibration.summaries() == [
+        expected_summary(np.flatnonzero([tensor in batch for batch in batches]), tensor)
+        for tensor in "abcdeé"
+    ]
+    listed = daemon.call("GET /v1/calibrations?page_size=1000").ok().json()["calibrations"]
+    assert [(each["tensors"], each["batches"]) for each in listed if each["name"] == name] == [(6, 64)]
+
+
 @pytest.mark.parametrize("how", ["kill", "stop"])
 def test_what_was_answered_survives_and_is_counted_once(tmp_path, store, how):
     def send(daemon, number):
