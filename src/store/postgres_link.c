@@ -113,6 +113,10 @@ static qd_code move_bytes(qd_link *link) {
     QD_TRY(check(link, unsent >= 0));
     struct pollfd socket = {.fd = PQsocket(link->connection), .events = unsent ? POLLIN | POLLOUT : POLLIN};
     for (int waited = 0; poll(&socket, 1, QD_GLANCE_MILLISECONDS) <= 0; waited += QD_GLANCE_MILLISECONDS) {
+        /* The end of an answer can lie in the TLS library, where poll does not see it. */
+        QD_TRY(check(link, PQconsumeInput(link->connection)));
+        if (!PQisBusy(link->connection))
+            return QD_OK;
         const qd_postgres *store = (const qd_postgres *)link->base.store;
         QD_TRY(close_on_failure(link, qd_postgres_may_wait(store, link->base.error)));
         if (waited >= link->patience)

@@ -54,6 +54,9 @@ class Postgres:
             flags += ["--locale-provider=icu", "--icu-locale=en"]
         command = [initdb, *flags, "--auth-host=scram-sha-256", "data"]
         subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **OWNER)
+        command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=127.0.0.1"
+        command += " -keyout data/server.key -out data/server.crt"
+        subprocess.run(command.split(), cwd=self.folder, check=True, capture_output=True, **OWNER)
 
     def client(self, name, *arguments):
         """The command line of one of PostgreSQL's clients, as the superuser."""
@@ -74,7 +77,7 @@ class Postgres:
 
     def start(self):
         place = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": self.folder}
-        flags = [f"--{key}={value}" for key, value in (SETTINGS | place).items()]
+        flags = [f"--{key}={value}" for key, value in (SETTINGS | place | {"ssl": "on"}).items()]
         with open(self.folder / "log", "a") as log:
             command = [program("postgres"), "-D", "data", *flags]
             self.process = subprocess.Popen(command, cwd=self.folder, stderr=log, **OWNER)

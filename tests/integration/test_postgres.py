@@ -15,7 +15,7 @@ import quantd
 from calibration_calls import Calibration, expected_summary, message
 from command_line import CONFLICT, INVALID, NOT_FOUND, USAGE
 from command_line import quantd as run
-from harness import BUILD, ROOT, Daemon, free_port
+from harness import BUILD, ROOT, Daemon, free_port, needs_full
 from model_calls import Model, affine, pin
 from postgres import wait_until
 
@@ -180,6 +180,43 @@ def test_an_outage_stops_only_what_needs_the_database(postgres, start, tmp_path,
     wait_until(lambda: "database back" in (tmp_path / "log").read_text())
 
 
+@contextlib.contextmanager
+def writes_held_up(postgres, url):
+    with subprocess.Popen(
+        postgres.client("psql", "-Xq", "-d", url), stdin=subprocess.PIPE, text=True
+    ) as psql:
+        print("BEGIN; LOCK TABLE models IN EXCLUSIVE MODE;", file=psql.stdin, flush=True)
+        held = "SELECT 1 FROM pg_locks WHERE relation = 'models'::regclass AND mode = 'ExclusiveLock'"
+        wait_until(lambda: postgres.sql(held, url))
+        yield
+
+
+def test_a_write_that_waits_past_its_deadline_gives_up_its_connection(postgres, url, start):
+    daemon = start("--database-connections", 2)
+    put(daemon, "m", 1)
+    with writes_held_up(postgres, url):
+        for name in "abc":
+            reply = Model(daemon, name).call("PUT", body={}, headers={"Connect-Timeout-Ms": "100"})
+            reply.fails(504, "deadline_exceeded")
+        assert scale_of(daemon, "m") == 1
+    assert put(daemon, "a", 1) == 1
+
+
+@needs_full
+def test_a_replica_that_freezes_in_a_write_loses_its_turn(postgres, url, start):
+    sleeper, other = start(), start()
+    with ThreadPoolExecutor(1) as pool:
+        with writes_held_up(postgres, url):
+            reply = pool.submit(Model(sleeper, "m").put, [affine("x", 1)])
+            wait_until(lambda: "Lock" in sessions(postgres, url, "wait_event_type"))
+            sleeper.process.send_signal(signal.SIGSTOP)
+        late = Model(other, "m").put([affine("x", 2)])
+        sleeper.process.send_signal(signal.SIGCONT)
+    assert late.ok().json()["version"] == 1
+    reply.result().fails(*AWAY)
+    assert scale_of(sleeper, "m@1") == 2
+
+
 def test_the_client_does_not_repeat_a_write_whose_commit_was_cut_off(postgres, url, start):
     daemon = start()
     postgres.sql(
@@ -231,6 +268,14 @@ def test_a_wrong_url_is_explained_without_its_password(postgres, tmp_path, url, 
 def test_a_url_in_the_wrong_place_is_not_quoted(words):
     url = f"postgresql://quantd:hunter2@127.0.0.1:{free_port()}/quantd"
     assert SECRET not in run(*words.split(), url, status=USAGE).stderr
+
+
+def test_the_urls_parameters_reach_libpq(postgres, url, tmp_path):
+    ssl = f"sslmode=verify-full&sslrootcert={postgres.folder}/data/server.crt"
+    for parameters, is_encrypted in [(ssl, "t"), ("sslmode=disable", "f")]:
+        with Daemon(tmp_path, "--database", f"{url}?{parameters}&application_name={is_encrypted}"):
+            query = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name"
+            assert postgres.sql(f"{query} = '{is_encrypted}'") == [is_encrypted]
 
 
 def test_a_database_that_does_not_fit_is_refused(postgres, url, start, tmp_path):

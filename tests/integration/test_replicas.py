@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import socket
 import subprocess
 import threading
 import time
@@ -21,6 +22,11 @@ MODELS = ("a", "b")
 OBSERVERS = 3
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextlib.contextmanager
 def balancer(folder, replicas):
     """With the settings that deploy/compose.yaml gives it, but for the addresses."""
@@ -31,6 +37,8 @@ def balancer(folder, replicas):
     (folder / "haproxy.cfg").write_text(settings)
     with subprocess.Popen([program("haproxy"), "-db", "-f", folder / "haproxy.cfg"]) as process:
         try:
+            wait_until(lambda: process.poll() is not None or is_listening(port))
+            assert process.poll() is None
             yield f"http://127.0.0.1:{port}"
         finally:
             process.terminate()
