@@ -10,7 +10,8 @@
 
 enum {
     PATIENCE_MILLISECONDS = 30000, /* above lock_timeout. The watcher notices a silent server much sooner. */
-    MOST_QUEUED = 1 << 20
+    MOST_QUEUED = 1 << 20,
+    SWOLLEN_BYTES = 8 << 20
 };
 
 /* Where the words of schema.h differ. */
@@ -79,13 +80,13 @@ static qd_code next_row(qd_transaction *transaction, qd_row **row) {
 static qd_code send_statement(qd_link *link, const qd_statement *statement, qd_row **row) {
     qd_prepared *prepared;
     QD_TRY(qd_link_send(link, statement, &prepared));
-    link->is_swollen |= link->queued > 8 * MOST_QUEUED;
+    link->is_swollen |= link->queued > SWOLLEN_BYTES;
     if (!row)
         return link->has_begun && link->queued < MOST_QUEUED ? QD_OK : qd_link_wait(link, NULL);
     PQclear(prepared->result);
     prepared->result = NULL;
     QD_TRY(qd_link_wait(link, &prepared->result));
-    link->is_swollen |= PQresultMemorySize(prepared->result) > 8 * MOST_QUEUED;
+    link->is_swollen |= PQresultMemorySize(prepared->result) > SWOLLEN_BYTES;
     prepared->at = -1;
     *row = &prepared->row;
     return next_row(&link->base, row);

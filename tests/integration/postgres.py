@@ -92,7 +92,8 @@ class Postgres:
     def signal_all(self, number):
         self.process.send_signal(number)
         for child in subprocess.check_output(["pgrep", "-P", str(self.process.pid)]).split():
-            os.kill(int(child), number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(child), number)
 
     def __enter__(self):
         self.start()

@@ -222,7 +222,9 @@ def test_the_client_does_not_repeat_a_write_whose_commit_was_cut_off(postgres, u
     postgres.sql(
         """CREATE SEQUENCE commits;
         CREATE FUNCTION cut() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS $$BEGIN
-            IF nextval('commits') = 1 THEN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(9); END IF;
+            IF nextval('commits') = 1 THEN
+                PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(9);
+            END IF;
             RETURN NULL;
         END$$;
         CREATE CONSTRAINT TRIGGER cut AFTER INSERT ON versions INITIALLY DEFERRED
@@ -274,8 +276,8 @@ def test_the_urls_parameters_reach_libpq(postgres, url, tmp_path):
     ssl = f"sslmode=verify-full&sslrootcert={postgres.folder}/data/server.crt"
     for parameters, is_encrypted in [(ssl, "t"), ("sslmode=disable", "f")]:
         with Daemon(tmp_path, "--database", f"{url}?{parameters}&application_name={is_encrypted}"):
-            query = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name"
-            assert postgres.sql(f"{query} = '{is_encrypted}'") == [is_encrypted]
+            query = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)"
+            assert postgres.sql(f"{query} WHERE application_name = '{is_encrypted}'") == [is_encrypted]
 
 
 def test_a_database_that_does_not_fit_is_refused(postgres, url, start, tmp_path):

@@ -1,4 +1,4 @@
-"""Three replicas behind HAProxy, while they and PostgreSQL are killed in turn. QUANTD_TEST_FULL=1 runs longer."""
+"""Three replicas behind HAProxy, killed in turn with PostgreSQL. QUANTD_TEST_FULL=1 runs longer."""
 
 import contextlib
 import itertools
@@ -151,7 +151,7 @@ def test_nothing_is_lost_stale_or_counted_twice(postgres, url, tmp_path):
             summaries = one.call("GET /v1/calibrations/c").ok().body
         assert [each.call("GET /v1/calibrations/c").body for each in replicas] == [summaries] * 3
     print(
-        f"{load.written} versions, {load.reads} reads, {load.batches} batches, {len(load.duplicates)} repeated"
+        f"{load.written} versions, {load.reads} reads, {load.batches} batches, {len(load.duplicates)} repeats"
     )
 
 
