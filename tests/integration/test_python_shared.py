@@ -1,6 +1,7 @@
 """The Python client's use of shared memory."""
 
 import contextlib
+import gc
 import os
 import pickle
 import signal
@@ -143,6 +144,18 @@ def test_room_is_reused_only_once_no_view_is_left_and_stays_within_the_limit(tmp
         assert np.all(kept == 3)
         del kept
         wait_until(lambda: metric(daemon, "shared_memory_bytes") == 0)
+
+
+def test_a_large_array_frees_its_address_space_and_descriptors(local):
+    def held():
+        with open("/proc/self/maps") as maps:
+            return maps.read().count("memfd:quantd"), len(os.listdir("/proc/self/fd"))
+
+    gc.collect()
+    before, view = held(), local.empty(5 * MIB)[7:]
+    assert held() == (before[0] + 1, before[1] + 2)
+    del view
+    assert held() == before
 
 
 def test_threads_get_their_own_room(local):

@@ -127,9 +127,9 @@ class Client(Operations):
             memory = np.empty(size, np.uint8)
         return _arrays.view(memory, kind, dimensions, device)
 
-    def _copy_to_send(self, array: Any) -> Any:
+    def _copy_to_send(self, name: str, array: Any) -> Any:
         """A copy in shared memory, or None if there is no room."""
-        deadline = Deadline(self._transport.timeout)
+        array, deadline = _arrays.checked(name, array), Deadline(self._transport.timeout)
         memory = self._pool.try_to_take(_arrays.size_of(array), Use.COPIES, deadline)
         return None if memory is None else _arrays.copy_to(memory, array)
 

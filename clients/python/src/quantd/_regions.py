@@ -1,9 +1,7 @@
 """Memory that is shared with the daemon, and the room in it that arrays take."""
 
-import ctypes
 import enum
 import json
-import mmap
 import os
 import socket
 import threading
@@ -14,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantd import errors
+from quantd._memfd import HUGE_PAGE, Memfd
 from quantd._transport import Deadline, Transport, error_of
 
 Bytes = np.ndarray[Any, Any]
 ALIGNMENT = 64
 LEAST_REGION = 16 << 20  # smaller arrays share one, since each region takes a connection
 SECONDS_AFTER_REFUSAL = 10
-_MAP_FIXED = 0x10
 
 
 def aligned(size: int, unit: int = ALIGNMENT) -> int:
@@ -42,12 +40,9 @@ class Region:
         self._used = 0
         self._arrays: deque[None] = deque()  # a counter that needs no lock
         weakref.finalize(self, connection.close)
-        self._file = os.memfd_create("quantd", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
-        weakref.finalize(self, os.close, self._file)
-        os.ftruncate(self._file, size)
-        self._memory = mmap.mmap(self._file, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-        self.address: int = np.frombuffer(self._memory, np.uint8).ctypes.data
-        socket.send_fds(connection, [b"\0"], [self._file])
+        self._file = Memfd(size)
+        self.address = self._file.address
+        socket.send_fds(connection, [b"\0"], [self._file.descriptor])
         with connection.makefile("rb") as lines:
             if not (line := lines.readline(4096)):
                 raise ConnectionError("the connection was closed")
@@ -74,7 +69,7 @@ class Region:
         """Each view of the result keeps it, and so the region, alive."""
         offset = self._used if self._arrays else 0
         self._used = offset + aligned(size)
-        room = np.frombuffer(self._memory, np.uint8, size, offset)
+        room = self._file.view(offset, size)
         self._arrays.append(None)
         weakref.finalize(room, self._release)
         return room
@@ -87,17 +82,8 @@ class Region:
         self._connection.close()
 
     def make_private(self) -> None:
-        """Its arrays stay where they are, and are copied on write from now on."""
         self.end()
-        if self._file < 0:
-            return
-        libc = ctypes.CDLL(None, use_errno=True)
-        libc.mmap.restype = ctypes.c_void_p
-        libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-        rights, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
-        if libc.mmap(self.address, self.size, rights, flags, self._file, 0) != self.address:
-            raise OSError(ctypes.get_errno(), "cannot make shared memory private")
-        self._file = -1  # mapping it again would undo what was written since
+        self._file.make_private()
 
 
 class Span(NamedTuple):
@@ -208,7 +194,7 @@ class Pool:
 
 
 def _region_size(size: int) -> int:
-    return aligned(max(size, LEAST_REGION), mmap.PAGESIZE)
+    return aligned(max(size, LEAST_REGION), HUGE_PAGE)
 
 
 def _before_fork() -> None:

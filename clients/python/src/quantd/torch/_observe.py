@@ -30,7 +30,7 @@ def _cost(tensor: torch.Tensor) -> int:
 
 def _snapshot(name: str, tensor: torch.Tensor, client: Client | None) -> _Snapshot:
     """A copy, since the next operation may change the tensor in place. `client` is to send its elements."""
-    if client and tensor.device.type == "cpu" and (copy := client._copy_to_send(tensor)) is not None:
+    if client and tensor.device.type == "cpu" and (copy := client._copy_to_send(name, tensor)) is not None:
         return _Snapshot(name, copy, None)
     copy, device = tensor.detach().clone(memory_format=torch.contiguous_format), tensor.device
     has_streams = device.type in ("cuda", "xpu")
