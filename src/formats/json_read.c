@@ -157,7 +157,7 @@ static qd_code read_member(qd_reader *reader, qd_path *path, ProtobufCMessage *m
                            const qd_json_piece *pieces) {
     const qd_field *field = path->field;
     const qd_json_span *piece = json_is_integer(value) ? &pieces[json_integer_value(value)].text : NULL;
-    if (piece && is_word(*piece, "null"))
+    if (piece && qd_is_word(piece->at, length_of(*piece), "null"))
         return QD_OK;
     if (piece && *piece->at == '[' && qd_is_list(field))
         return read_list(reader, path, message, *piece);
