@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import resource
 import time
 import uuid
 from collections.abc import Callable
@@ -19,7 +20,7 @@ import numpy as np
 from servers import BENCH, Client, Request, Server, quantd, serve
 
 TENSORS, VALUES = 100, 1 << 20
-MANY = 48
+MANY, RANKS = 48, 1000
 RUN = uuid.uuid4().hex[:8]  # so that it touches nothing else in the database
 
 
@@ -59,7 +60,7 @@ class Bench:
         with ThreadPoolExecutor(clients) as pool:
             start = time.perf_counter()
             counts = list(pool.map(repeat, range(clients)))
-        print(f"| {row} | {clients} | {sum(counts) / (time.perf_counter() - start):,.0f} |", flush=True)
+        print(f"| {row} | {clients:,} | {sum(counts) / (time.perf_counter() - start):,.0f} |", flush=True)
         return counts
 
 
@@ -105,6 +106,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build", help="the folder of quantd")
     parser.add_argument("--seconds", type=float, default=5, help="for each row")
     arguments = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * RANKS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     command = quantd(arguments.build.resolve())
     commands = [[*command, "--database", arguments.database]] * 3 if arguments.database else [command]
     with contextlib.ExitStack() as stack:
@@ -118,6 +120,7 @@ def main() -> None:
             models(bench, clients)
         for clients, calibrations in [(1, 1), (MANY, 1), (MANY, MANY)]:
             batches(bench, summaries, clients, calibrations)
+        batches(Bench(bench.replicas, seconds=0), summaries, RANKS, 1)  # one each, all at once
 
 
 if __name__ == "__main__":

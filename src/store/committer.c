@@ -4,6 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
+enum {
+    GROUP_SUMMARIES =
+        2048 /* about a second's work, since other writers wait for the commit and may give up */
+};
+
 /* Gives every batch the outcome of one transaction. It is false if one of them may be to blame. */
 static bool commit_together(qd_store *store, qd_batch *first, const qd_batch *end) {
     qd_transaction *transaction;
@@ -54,12 +59,14 @@ static const qd_batch *oldest_unclaimed(qd_committer *committer) {
     return batch;
 }
 
-/* Takes all of the calibration's batches off the queue. */
+/* Takes the calibration's oldest batches off the queue. */
 static qd_batch *take_group(qd_committer *committer, const char *calibration) {
     qd_batch *rest = committer->waiting, *group = NULL, **group_end = &group;
     committer->end = &committer->waiting;
-    for (; rest; rest = rest->next) {
-        qd_batch ***end = strcmp(rest->calibration, calibration) == 0 ? &group_end : &committer->end;
+    for (size_t summaries = 0; rest; rest = rest->next) {
+        const bool joins = summaries < GROUP_SUMMARIES && strcmp(rest->calibration, calibration) == 0;
+        summaries += joins ? rest->count : 0;
+        qd_batch ***end = joins ? &group_end : &committer->end;
         **end = rest;
         *end = &rest->next;
     }

@@ -320,6 +320,13 @@ def test_batches_that_share_a_commit_may_have_any_tensors(daemon, calibration, n
     assert [(each["tensors"], each["batches"]) for each in listed if each["name"] == name] == [(6, 64)]
 
 
+def test_more_batches_wait_than_one_commit_takes(calibration):
+    arrays = {f"t{index:03}": np.float32([index]) for index in range(300)}
+    with ThreadPoolExecutor(12) as clients:
+        list(clients.map(lambda _: calibration.observe_all(arrays).ok(), range(12)))
+    assert [summary["count"] for summary in calibration.summaries()] == [12] * 300
+
+
 @pytest.mark.parametrize("how", ["kill", "stop"])
 def test_what_was_answered_survives_and_is_counted_once(tmp_path, store, how):
     def send(daemon, number):

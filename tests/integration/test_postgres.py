@@ -18,6 +18,7 @@ from command_line import quantd as run
 from harness import BUILD, ROOT, Daemon, free_port, needs_full
 from model_calls import Model, affine, pin
 from postgres import wait_until
+from python_client import code_blocks
 
 AWAY = (503, "unavailable", "the database is away")
 FAILED = 1
@@ -90,6 +91,17 @@ def test_writers_on_two_replicas_lose_nothing_and_count_a_batch_once(start):
     assert (sorted(versions), sum(duplicates)) == (list(range(2, 26)), 12)
     assert len(Model(replicas[1], "m").get().json()["forced"]) == 24
     assert Calibration(replicas[1], "c").summaries() == [expected_summary(np.arange(12))]
+
+
+def test_the_manuals_way_to_carry_a_nodes_calibration_over(start, tmp_path):
+    [code] = code_blocks("scaling.md")
+    values, replica = np.random.default_rng(0).normal(size=(2, 1000)).astype(np.float32), start()
+    for node in (0, 1):
+        with Daemon(tmp_path / str(node)) as own, quantd.Client(own.url) as local:
+            local.observe("run", {"x": values[node]})
+            with quantd.Client(replica.url) as shared:
+                exec(code * 2, {"local": local, "shared": shared, "node_name": str(node)})
+    assert Calibration(replica, "run").summaries() == [expected_summary(values)]
 
 
 def test_an_idle_daemon_keeps_its_connections(postgres, url, start):
