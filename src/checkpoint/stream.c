@@ -8,6 +8,7 @@
 
 enum {
     STRIP_ELEMENTS = 128 << 10,
+    FEWEST_STRIP_ELEMENTS = 16 << 10,
     COPIED_AT_ONCE = 256 << 10,
     ROUND_STRIPS = 256, /* between two reports of progress */
     ROUND_SCALES = 1 << 20,
@@ -175,7 +176,10 @@ static bool cut_strips(transfer *self, bool computes_scales) {
     } else {
         self->unit = form ? weight->shape.dims[1] : 0;
     }
-    self->strip = STRIP_ELEMENTS;
+    /* As many for each thread, since all wait for the slowest before the next tensor. */
+    const int64_t threads = self->stream->executor->threads;
+    const int64_t strips = qd_divide_up(self->count, STRIP_ELEMENTS * threads) * threads;
+    self->strip = QD_MAX(qd_divide_up(self->count, strips), FEWEST_STRIP_ELEMENTS);
     self->strip = strip_start(self, 1);
     int64_t longest = 0;
     for (int64_t strip = 0; strip * self->strip < self->count; strip++)
