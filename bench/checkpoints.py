@@ -10,9 +10,7 @@ import math
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,13 +18,13 @@ from typing import Any
 
 os.environ |= {"LLM_COMPRESSOR_LOG_DISABLED": "true", "TQDM_DISABLE": "1", "CUDA_VISIBLE_DEVICES": ""}
 os.environ["LOGURU_LEVEL"] = "WARNING"
-sys.path.pop(0)  # transformers would take this folder's kernels.py for the package of that name
 
 import torch
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from huggingface_hub import snapshot_download
 from llmcompressor import model_free_ptq, oneshot
 from llmcompressor.modifiers.quantization import QuantizationModifier
+from table import in_turns, print_faster, print_verdict, require, seconds
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -86,25 +84,19 @@ def speed(build: Path, source: Path, scratch: Path) -> None:
         "model_free_ptq on one thread": partial(model_free, threads=1),
         "oneshot": in_memory,
     }
-    best = dict.fromkeys(ways, math.inf)
-    for round_number in range(ROUNDS):
-        for name, convert in ways.items():
-            if round_number > 1 and name != "quantd" and best[name] > 1.5 * best["model_free_ptq"]:
-                continue
-            shutil.rmtree(scratch / name, ignore_errors=True)
-            start = time.perf_counter()
-            convert(source, scratch / name)
-            best[name] = min(best[name], time.perf_counter() - start)
-    ours, peer = best.pop("quantd"), min(best, key=best.__getitem__)
+
+    def timed(name: str) -> float:
+        shutil.rmtree(scratch / name, ignore_errors=True)
+        return seconds(partial(ways[name], source, scratch / name))
+
+    peer = min(list(ways)[1:], key=lambda name: min(timed(name), timed(name)))
+    ours, theirs = in_turns(ROUNDS, partial(timed, "quantd"), partial(timed, peer))
     original = load(source)
     errors = [weight_error(load(scratch / name), original) for name in ("quantd", peer)]
-    if not math.isclose(errors[0], errors[1], rel_tol=0.02):
-        raise RuntimeError(f"the two outputs differ in their error: {errors}")
-    ratio, times = best[peer] / ours, f"{ours * 1e3:.0f} ms | {peer}: {best[peer] * 1e3:.0f} ms"
-    verdict = "met" if ratio >= 10 else "missed"
-    print(f"| S9 convert to 4-bit groups | {times} | {ratio:.1f}x | 10x | {verdict} |")
+    require(math.isclose(errors[0], errors[1], rel_tol=0.02), f"the outputs differ in their error: {errors}")
+    print_faster("S9 convert to 4-bit groups", ours, f"llm-compressor's {peer}", theirs, 10)
     peak = int(quantd(build, source, scratch / "peak", before=("time", "-f", "%M"))) / 1024
-    print(f"| S9 peak memory | {peak:.0f} MiB | | | under 256 MiB | {'met' if peak < 256 else 'missed'} |")
+    print_verdict("S9 peak memory", f"{peak:.0f} MiB", "", None, "under 256 MiB", peak < 256)
 
 
 def quality(build: Path, source: Path, scratch: Path) -> None:

@@ -16,11 +16,10 @@ from pathlib import Path
 import numpy as np
 import quantd
 from kernels_jobs import FAKE_QUANTIZE, GROUPS, Array, Call, Job, count_top_halves, load_shim
+from kernels_rows import ROWS, ggml
 from servers import BENCH, serve
 from servers import quantd as daemon_command
 from table import in_turns, print_faster, print_within, require, seconds
-
-from kernels import ROWS, ggml
 
 TARGET = 1.5
 

@@ -73,7 +73,8 @@ def query_of(options: dict[str, Any], prefix: str = "") -> str:
 
 
 def elements_of(file: bytes) -> bytes:
-    return next(bytes(tensor["data"]) for name, tensor in safetensors.deserialize(file) if name == "x")
+    read: Any = safetensors.deserialize
+    return bytes(dict(read(file))["x"]["data"])
 
 
 class Bench:

@@ -1,4 +1,4 @@
-/* What kernels.py calls through ctypes: a whole job from flat arguments, and a loop that only moves bytes. */
+/* What the benchmarks call by ctypes: a whole job from flat arguments, and a loop that only moves bytes. */
 #include <quantd/quantd.h>
 
 #include <stdio.h>

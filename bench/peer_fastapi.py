@@ -14,7 +14,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
-from resolve import load_messages
+from servers import load_messages
 
 
 def open_session() -> onnxruntime.InferenceSession:
