@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 #include "cli/help.h"
 #include "cli/print.h"
+#include "server/config.h"
 
 static qd_exit status_of(qd_code code) {
     switch (code) {
@@ -18,21 +19,10 @@ static qd_exit status_of(qd_code code) {
     }
 }
 
-/* A database's URL that was given in the wrong place is quoted like any other argument, with its password. */
-static void hide_urls(char *message) {
-    for (char *at = message; (at = strstr(at, "://")); at += 3) {
-        const size_t before = (size_t)(at - message), length = strcspn(at, " \"");
-        const bool is_database = (before >= 8 && strncmp(at - 8, "postgres", 8) == 0) ||
-                                 (before >= 10 && strncmp(at - 10, "postgresql", 10) == 0);
-        if (is_database)
-            memmove(at + 3, at + length, strlen(at + length) + 1);
-    }
-}
-
 static void report(qd_cli *cli, const char *group) {
     if (cli->status == QD_EXIT_OK)
         cli->status = status_of(cli->error->code);
-    hide_urls(cli->error->message);
+    qd_hide_database_urls(cli->error);
     fputs("quantd: ", stderr);
     qd_print_lines(stderr, cli->error->message);
     if (cli->error->details)

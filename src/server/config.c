@@ -343,3 +343,13 @@ void qd_config_describe(FILE *output) {
         fprintf(output, option->usual ? " (%s)\n" : "\n", option->usual);
     }
 }
+
+void qd_hide_database_urls(qd_error *error) {
+    for (char *at = error->message; (at = strstr(at, "://")); at += 3) {
+        const size_t before = (size_t)(at - error->message), length = strcspn(at, " \"");
+        const bool is_database = (before >= 8 && strncmp(at - 8, "postgres", 8) == 0) ||
+                                 (before >= 10 && strncmp(at - 10, "postgresql", 10) == 0);
+        if (is_database)
+            memmove(at + 3, at + length, strlen(at + length) + 1);
+    }
+}

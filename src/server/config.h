@@ -40,3 +40,7 @@ qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_
 
 /* Lists the flags, for --help. */
 void qd_config_describe(FILE *output);
+
+/* A database's URL that was given in the wrong place is quoted like any other value, with its password. Call
+ * this before showing an error about settings or arguments. */
+void qd_hide_database_urls(qd_error *error);

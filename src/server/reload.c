@@ -24,6 +24,7 @@ static void apply(qd_task *task) {
         qd_log(QD_INFO, "reloaded", {"tokens", .number = (double)http->access->tokens.count});
     } else {
         qd_access_drop(self->loaded);
+        qd_hide_database_urls(&self->error);
         qd_log(QD_ERROR, "not reloaded; the settings stay as they were",
                {"cause", .text = self->error.message});
     }

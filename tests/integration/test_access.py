@@ -125,6 +125,18 @@ def test_sighup_replaces_tokens_unless_the_new_ones_are_bad(tmp_path, tokens):
         daemon.call("GET /v1/models", headers=bearer(READ)).fails(401, "unauthenticated")
 
 
+@pytest.mark.parametrize("setting", ["workers", "log-level", "create-tokens", "tokens-file"])
+def test_sighup_does_not_log_a_password_under_the_wrong_setting(tmp_path, setting):
+    log, config = tmp_path / "log", tmp_path / "quantd.conf"
+    config.touch()
+    with log.open("w") as output, Daemon(tmp_path / "data", "--config", config, stderr=output) as daemon:
+        config.write_text(f"{setting} = postgresql://quantd:hunter2@127.0.0.1/quantd\n")
+        daemon.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "not reloaded" in log.read_text())
+    assert "postgresql://" in log.read_text()
+    assert "hunter2" not in log.read_text()
+
+
 def make_certificate(folder):
     """Writes certificate.pem and key.pem, and gives a context that trusts only them."""
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test"
