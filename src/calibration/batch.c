@@ -19,21 +19,21 @@ struct qd_gathering {
     qd_arena *arena;
 };
 
-static qd_code add_stored(const qd_bytes *stored, qd_bytes added, qd_arena *scratch, qd_bytes *next,
-                          qd_error *error) {
+static qd_code add(const qd_bytes *before, bool is_stored, qd_bytes added, qd_arena *scratch, qd_bytes *next,
+                   qd_error *error) {
     qd_summary first, second, sum;
-    QD_TRY(qd_summary_decode(*stored, scratch, &first, error));
-    QD_TRY(qd_summary_decode(added, scratch, &second, error));
+    QD_TRY((is_stored ? qd_summary_decode : qd_summary_decode_own)(*before, scratch, &first, error));
+    QD_TRY(qd_summary_decode_own(added, scratch, &second, error));
     QD_TRY(qd_summaries_add(&first, &second, scratch, &sum, error));
     return qd_summary_encode(&sum, scratch, next, error);
 }
 
-static qd_code fold(const qd_batch *batch, size_t tensor, const qd_bytes *stored, qd_arena *scratch,
-                    qd_bytes *next) {
+static qd_code fold(const qd_batch *batch, size_t tensor, const qd_bytes *before, bool is_stored,
+                    qd_arena *scratch, qd_bytes *next) {
     const item *added = &((const qd_gathering *)batch)->items[tensor];
     *next = added->bytes;
-    if (stored)
-        QD_TRY_IN(add_stored(stored, added->bytes, scratch, next, batch->error), batch->error,
+    if (before)
+        QD_TRY_IN(add(before, is_stored, added->bytes, scratch, next, batch->error), batch->error,
                   "tensor \"%s\"", added->name);
     return QD_OK;
 }
@@ -85,7 +85,7 @@ static qd_code add_up(const qd_gathering *gathering, const item *items, size_t c
                       qd_summary *sum) {
     qd_error *error = gathering->batch.error;
     if (count == 1)
-        return qd_summary_decode(items->bytes, arena, sum, error);
+        return qd_summary_decode_own(items->bytes, arena, sum, error);
     QD_TRY(qd_arena_proceed(gathering->arena, error));
     qd_arena scratch = qd_scratch_of(arena);
     qd_summary first, second;

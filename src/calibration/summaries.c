@@ -61,8 +61,8 @@ static qd_code read_keys(const Quantd__V1__TensorSummary *message, qd_arena *are
                                memory, error);
 }
 
-qd_code qd_summary_read(const Quantd__V1__TensorSummary *message, qd_arena *arena, qd_summary *summary,
-                        qd_error *error) {
+static qd_code read_unchecked(const Quantd__V1__TensorSummary *message, qd_arena *arena, qd_summary *summary,
+                              qd_error *error) {
     if (message->count > 0 && !(message->has_min_case && message->has_max_case))
         return qd_invalid(error, "count is %" PRId64 ", so it needs both min and max", message->count);
     const uint32_t unknown_bits = message->count > message->zeros ? ALL_LOW_BITS : 0;
@@ -80,6 +80,12 @@ qd_code qd_summary_read(const Quantd__V1__TensorSummary *message, qd_arena *aren
         QD_TRY(read_keys(message, arena, summary, error));
     if (message->channels)
         QD_TRY_IN(read_channels(message->channels, arena, &summary->channels, error), error, "channels");
+    return QD_OK;
+}
+
+qd_code qd_summary_read(const Quantd__V1__TensorSummary *message, qd_arena *arena, qd_summary *summary,
+                        qd_error *error) {
+    QD_TRY(read_unchecked(message, arena, summary, error));
     return qd_summary_check(summary, error);
 }
 
@@ -125,12 +131,17 @@ qd_code qd_summary_encode(const qd_summary *summary, qd_arena *arena, qd_bytes *
     return QD_OK;
 }
 
-qd_code qd_summary_decode(qd_bytes bytes, qd_arena *arena, qd_summary *summary, qd_error *error) {
+qd_code qd_summary_decode_own(qd_bytes bytes, qd_arena *arena, qd_summary *summary, qd_error *error) {
     ProtobufCMessage *message;
-    qd_code code = qd_binary_read(&quantd__v1__tensor_summary__descriptor, bytes.data, bytes.size, arena,
-                                  &message, error);
+    QD_TRY(qd_binary_read(&quantd__v1__tensor_summary__descriptor, bytes.data, bytes.size, arena, &message,
+                          error));
+    return read_unchecked((const Quantd__V1__TensorSummary *)message, arena, summary, error);
+}
+
+qd_code qd_summary_decode(qd_bytes bytes, qd_arena *arena, qd_summary *summary, qd_error *error) {
+    qd_code code = qd_summary_decode_own(bytes, arena, summary, error);
     if (code == QD_OK)
-        code = qd_summary_read((const Quantd__V1__TensorSummary *)message, arena, summary, error);
+        code = qd_summary_check(summary, error);
     if (code != QD_INVALID_ARGUMENT)
         return code;
     qd_error_prefix(error, "its stored summary is damaged");

@@ -18,7 +18,12 @@ void qd_summary_outline(const qd_summary *summary, Quantd__V1__TensorSummary *me
 
 /* The bytes are a copy, of just their size. */
 qd_code qd_summary_encode(const qd_summary *summary, qd_arena *arena, qd_bytes *bytes, qd_error *error);
+
+/* Reads and checks bytes from the store, which may be damaged. */
 qd_code qd_summary_decode(qd_bytes bytes, qd_arena *arena, qd_summary *summary, qd_error *error);
+
+/* Spares the check, which costs more than a sum, for bytes that have not left this process. */
+qd_code qd_summary_decode_own(qd_bytes bytes, qd_arena *arena, qd_summary *summary, qd_error *error);
 
 qd_code qd_summaries_add(const qd_summary *first, const qd_summary *second, qd_arena *arena, qd_summary *sum,
                          qd_error *error);

@@ -74,7 +74,7 @@ static qd_code add_tensor(qd_transaction *transaction, qd_batch *first, const qd
         turn = !turn;
         qd_arena_close(&scratch[turn]);
         scratch[turn] = qd_scratch_of(batch->arena);
-        QD_TRY(batch->fold(batch, batch->folded++, before, &scratch[turn], &sums[turn]));
+        QD_TRY(batch->fold(batch, batch->folded++, before, before == &stored, &scratch[turn], &sums[turn]));
         before = &sums[turn];
     }
     return qd_execute(transaction,

@@ -19,10 +19,10 @@ typedef struct qd_batch {
     qd_bytes digest; /* tells a repeat from another batch with that id */
     size_t count;
     const char **tensors; /* each once, in the order of strcmp */
-    /* Gives a tensor's next summary, in `scratch`, from the one so far, which is NULL for a new tensor. It
-     * may be called again for the same tensor. */
-    qd_code (*fold)(const struct qd_batch *batch, size_t tensor, const qd_bytes *stored, qd_arena *scratch,
-                    qd_bytes *next);
+    /* Gives a tensor's next summary, in `scratch`, from the one so far, which is NULL for a new tensor. That
+     * is either stored, or what another batch's fold gave. It may be called again for the same tensor. */
+    qd_code (*fold)(const struct qd_batch *batch, size_t tensor, const qd_bytes *before, bool is_stored,
+                    qd_arena *scratch, qd_bytes *next);
     const qd_arena *arena; /* the request's: its budget and its cancellation apply */
     qd_error *error;
     /* The results. */

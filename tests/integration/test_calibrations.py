@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 import shutil
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
@@ -13,7 +14,7 @@ from html.parser import HTMLParser
 import ml_dtypes
 import numpy as np
 import pytest
-from calibration_calls import Calibration, expected_summary, message
+from calibration_calls import Calibration, expected_summary, leb128, message
 from command_line import CONFLICT, NOT_FOUND, quantd, rows
 from harness import FULL, ROOT, SANITIZED, Daemon, needs_torch
 from model_calls import Model, affine, pin
@@ -425,6 +426,21 @@ def test_names_sort_by_their_bytes_and_the_longest_fit(daemon):
     names = ["a", "B", "_c", "é", "a.b", "ab", "Z'; --", random.bytes(1024).hex()]
     calibration.send(*(message(name, [1]) for name in names), batch_id=random.bytes(128).hex()).ok()
     assert [summary["name"] for summary in calibration.summaries()] == sorted(names)
+
+
+def test_a_damaged_summary_is_neither_added_to_nor_read(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        calibration = Calibration(daemon, "run")
+        calibration.merge(ONE_TWO).ok()
+        with contextlib.closing(sqlite3.connect(tmp_path / "quantd.db", isolation_level=None)) as database:
+            [(stored,)] = database.execute("SELECT summary FROM summaries")
+            last_bin = leb128(2048) + leb128(1)
+            assert stored.count(last_bin) == 1
+            database.execute("UPDATE summaries SET summary = ?", [stored.replace(last_bin, b"\xff" * 3)])
+        with ThreadPoolExecutor(8) as pool:  # so that batches share a commit
+            replies = list(pool.map(calibration.merge, [ONE_TWO] * 16))
+        for reply in [*replies, calibration.call("GET"), calibration.solve()]:
+            reply.fails(500, "internal", 'tensor "x": its stored summary is damaged')
 
 
 def test_the_list_comes_in_pages(tmp_path, store):
