@@ -6,14 +6,14 @@
 
 #define QD_EXPERTS ".experts." /* in the name of each expert's layers */
 
-typedef enum {
+enum {
     QD_NORM,
     QD_EMBEDDING,
     QD_TOWER,
     QD_HEAD,
     QD_ROUTER,
     QD_ROLE_COUNT
-} qd_role_kind;
+};
 
 typedef struct qd_role {
     const char *reason;

@@ -2,10 +2,6 @@
 
 #include "formats/fields.h"
 
-static const qd_field *field_of(const ProtobufCMessage *message, const char *name) {
-    return protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
-}
-
 qd_code qd_ask_all_pages(qd_cli *cli, void *reply) {
     ProtobufCMessage *request, *page;
     qd_client *client;
@@ -13,13 +9,13 @@ qd_code qd_ask_all_pages(qd_cli *cli, void *reply) {
     QD_TRY(qd_message_set(request, "page_size", "1000", cli->arena, cli->error));
     QD_TRY(qd_client_open(cli, &client));
     const qd_field *list = cli->operation->reply->fields;
-    char **token = qd_field_at(request, field_of(request, "page_token"));
+    char **token = qd_field_at(request, qd_field_named(request, "page_token"));
     qd_buffer items = {.arena = cli->arena};
     do {
         QD_TRY(qd_client_call(client, cli->operation->name, request, &page));
         const qd_values values = qd_field_values(page, list);
         qd_buffer_add(&items, values.first, values.count * values.size);
-        *token = *(char **)qd_field_at(page, field_of(page, "next_page_token"));
+        *token = *(char **)qd_field_at(page, qd_field_named(page, "next_page_token"));
     } while (**token);
     QD_TRY(qd_buffer_finish(&items, cli->error));
     *(char **)qd_field_at(page, list) = items.data;
