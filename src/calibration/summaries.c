@@ -176,7 +176,7 @@ static qd_code visit_stored(void *argument, const char *tensor, const qd_bytes *
     QD_TRY(qd_arena_proceed(state->arena, state->error));
     if (!bytes)
         qd_buffer_printf(qd_faults_add(&state->missing), "Tensor does not exist: %.256s.", tensor);
-    if (state->missing.count)
+    if (!bytes || state->missing.count)
         return QD_OK;
     qd_arena scratch = qd_scratch_of(state->arena);
     const qd_code code = decode_and_visit(state, tensor, *bytes, &scratch);
