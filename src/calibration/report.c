@@ -31,7 +31,6 @@ typedef struct {
 typedef struct {
     const qd_goal *goal;
     qd_buffer rows;
-    qd_error *error;
 } survey;
 
 /* The chart spans the values and zero, as every range does. */
@@ -80,25 +79,38 @@ static qd_code solve_row(const qd_solver *solver, const qd_goal *goal, row *tens
     return QD_OK;
 }
 
-static qd_code survey_tensor(void *argument, char *name, const qd_summary *summary, qd_arena *scratch) {
-    survey *state = argument;
-    row tensor = {.count = summary->count,
-                  .nonfinite = summary->nonfinite,
-                  .ignored = summary->ignored,
-                  .zeros = summary->zeros,
-                  .min = summary->min,
-                  .max = summary->max};
-    tensor.name = name;
+static qd_code survey_tensor(const void *argument, qd_visit *visit) {
+    const survey *state = argument;
+    const qd_summary *summary = &visit->summary;
+    row *tensor = visit->result = QD_NEW(&visit->scratch, row, 1);
+    if (!tensor)
+        return qd_no_room(&visit->scratch, &visit->error);
+    *tensor = (row){.name = visit->name,
+                    .count = summary->count,
+                    .nonfinite = summary->nonfinite,
+                    .ignored = summary->ignored,
+                    .zeros = summary->zeros,
+                    .min = summary->min,
+                    .max = summary->max};
     qd_solver solver;
-    QD_TRY(qd_solver_init(&solver, summary, scratch, state->error));
-    measure_bars(solver.distribution, &tensor);
-    if (solve_row(&solver, state->goal, &tensor, state->error) != QD_OK) {
-        tensor.sqnr_db = -INFINITY;
-        tensor.problem = qd_strdup(state->rows.arena, state->error->message);
-        if (!tensor.problem)
-            return qd_no_room(state->rows.arena, state->error);
+    QD_TRY(qd_solver_init(&solver, summary, &visit->scratch, &visit->error));
+    measure_bars(solver.distribution, tensor);
+    if (solve_row(&solver, state->goal, tensor, &visit->error) != QD_OK) {
+        tensor->sqnr_db = -INFINITY;
+        tensor->problem = visit->error.message;
     }
-    qd_buffer_add(&state->rows, &tensor, sizeof tensor);
+    return QD_OK;
+}
+
+static qd_code keep_row(void *argument, qd_visit *visit) {
+    qd_buffer *rows = &((survey *)argument)->rows;
+    row *tensor = visit->result;
+    if (tensor->problem) {
+        tensor->problem = qd_strdup(rows->arena, tensor->problem);
+        if (!tensor->problem)
+            return qd_no_room(rows->arena, &visit->error);
+    }
+    qd_buffer_add(rows, tensor, sizeof *tensor);
     return QD_OK;
 }
 
@@ -268,15 +280,14 @@ static void write_row(qd_buffer *page, const row *tensor) {
     qd_buffer_text(page, "</div>\n");
 }
 
-qd_code qd_report_write(qd_store *store, const qd_selection *selection, const qd_goal *goal, qd_buffer *page,
-                        qd_error *error) {
-    survey state = {goal, {.arena = page->arena}, error};
-    QD_TRY(qd_summaries_visit(store, selection, survey_tensor, &state, page->arena, error));
+qd_code qd_report_write(const qd_reading *reading, const qd_goal *goal, qd_buffer *page, qd_error *error) {
+    survey state = {goal, {.arena = page->arena}};
+    QD_TRY(qd_summaries_visit(reading, &(qd_visitor){survey_tensor, keep_row, &state}, page->arena, error));
     QD_TRY(qd_buffer_finish(&state.rows, error));
     row *rows = (row *)state.rows.data;
     const size_t count = state.rows.size / sizeof *rows;
     qsort(rows, count, sizeof *rows, worst_first);
-    write_head(page, selection->calibration, goal, rows, count);
+    write_head(page, reading->selection.calibration, goal, rows, count);
     for (size_t index = 0; index < count; index++) {
         QD_TRY(qd_arena_proceed(page->arena, error));
         write_row(page, &rows[index]);

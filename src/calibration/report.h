@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "calibration/summaries.h"
+#include "calibration/reading.h"
 
-qd_code qd_report_write(qd_store *store, const qd_selection *selection, const qd_goal *goal, qd_buffer *page,
-                        qd_error *error);
+qd_code qd_report_write(const qd_reading *reading, const qd_goal *goal, qd_buffer *page, qd_error *error);

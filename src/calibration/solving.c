@@ -47,7 +47,6 @@ typedef struct {
     const qd_goal *goal;
     qd_buffer tensors;
     qd_faults unsolved;
-    qd_error *error;
 } solving;
 
 static Quantd__V1__Params *copy_params(qd_params params, qd_arena *arena) {
@@ -57,37 +56,48 @@ static Quantd__V1__Params *copy_params(qd_params params, qd_arena *arena) {
     return params.scales.data && params.zero_points.data ? qd_params_message(&params, arena) : NULL;
 }
 
-static qd_code solve_tensor(void *argument, char *name, const qd_summary *summary, qd_arena *scratch) {
+/* A tensor that cannot be solved has no result, and its error says why. */
+static qd_code solve_tensor(const void *argument, qd_visit *visit) {
+    const solving *state = argument;
+    qd_solver solver;
+    qd_solution *solution = QD_NEW(&visit->scratch, qd_solution, 1);
+    if (!solution)
+        return qd_no_room(&visit->scratch, &visit->error);
+    QD_TRY(qd_solver_init(&solver, &visit->summary, &visit->scratch, &visit->error));
+    if (qd_solver_run(&solver, state->goal, solution, &visit->error) == QD_OK)
+        visit->result = solution;
+    return QD_OK;
+}
+
+static qd_code keep_solution(void *argument, qd_visit *visit) {
     solving *state = argument;
     qd_arena *arena = state->tensors.arena;
-    qd_solver solver;
-    qd_solution solution;
-    QD_TRY(qd_solver_init(&solver, summary, scratch, state->error));
-    if (qd_solver_run(&solver, state->goal, &solution, state->error) != QD_OK) {
-        qd_buffer_printf(qd_faults_add(&state->unsolved), "tensor \"%.256s\": %s", name,
-                         state->error->message);
+    const qd_solution *solution = visit->result;
+    if (!solution) {
+        qd_buffer_printf(qd_faults_add(&state->unsolved), "tensor \"%.256s\": %s", visit->name,
+                         visit->error.message);
         return QD_OK;
     }
     Quantd__V1__SolvedTensor *tensor = qd_message_new(&quantd__v1__solved_tensor__descriptor, arena);
-    Quantd__V1__Params *params = copy_params(solution.params, arena);
+    Quantd__V1__Params *params = copy_params(solution->params, arena);
     if (!tensor || !params)
-        return qd_no_room(arena, state->error);
-    tensor->name = name;
+        return qd_no_room(arena, &visit->error);
+    tensor->name = visit->name;
     tensor->params = params;
-    tensor->sqnr_db = solution.sqnr_db;
-    tensor->clipped_fraction = solution.clipped_fraction;
-    tensor->min = solution.min;
-    tensor->max = solution.max;
-    tensor->nonfinite = summary->nonfinite;
-    tensor->ignored = summary->ignored;
+    tensor->sqnr_db = solution->sqnr_db;
+    tensor->clipped_fraction = solution->clipped_fraction;
+    tensor->min = solution->min;
+    tensor->max = solution->max;
+    tensor->nonfinite = visit->summary.nonfinite;
+    tensor->ignored = visit->summary.ignored;
     qd_buffer_add(&state->tensors, (void *)&tensor, sizeof(void *));
     return QD_OK;
 }
 
-qd_code qd_solve_selection(qd_store *store, const qd_selection *selection, const qd_goal *goal,
-                           qd_arena *arena, Quantd__V1__SolveResponse *reply, qd_error *error) {
-    solving state = {goal, {.arena = arena}, {.lines.arena = arena}, error};
-    QD_TRY(qd_summaries_visit(store, selection, solve_tensor, &state, arena, error));
+qd_code qd_solve_selection(const qd_reading *reading, const qd_goal *goal, qd_arena *arena,
+                           Quantd__V1__SolveResponse *reply, qd_error *error) {
+    solving state = {goal, {.arena = arena}, {.lines.arena = arena}};
+    QD_TRY(qd_summaries_visit(reading, &(qd_visitor){solve_tensor, keep_solution, &state}, arena, error));
     const size_t unsolved = state.unsolved.count;
     QD_TRY(qd_faults_finish(&state.unsolved, QD_FAILED_PRECONDITION, error,
                             "%zu tensor%s cannot be solved; list the others in names", unsolved,

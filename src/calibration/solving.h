@@ -1,7 +1,7 @@
 /* From stored summaries to parameters, and from those to a model's entries. Results live in the arena. */
 #pragma once
 
-#include "calibration/summaries.h"
+#include "calibration/reading.h"
 #include "quantd/v1/models.pb-c.h"
 
 /* `scheme` may be NULL. The goal's profile is left as it is unless `profile` names one. */
@@ -18,8 +18,8 @@ qd_code qd_solver_init(qd_solver *solver, const qd_summary *summary, qd_arena *a
 qd_code qd_solver_run(const qd_solver *solver, const qd_goal *goal, qd_solution *solution, qd_error *error);
 
 /* Fills in the reply's tensors, or fails with a line for each that cannot be solved. */
-qd_code qd_solve_selection(qd_store *store, const qd_selection *selection, const qd_goal *goal,
-                           qd_arena *arena, Quantd__V1__SolveResponse *reply, qd_error *error);
+qd_code qd_solve_selection(const qd_reading *reading, const qd_goal *goal, qd_arena *arena,
+                           Quantd__V1__SolveResponse *reply, qd_error *error);
 
 /* A document with the reply's profile, and an entry for each of its tensors. */
 qd_code qd_solved_document(const Quantd__V1__SolveResponse *solved, const qd_goal *goal, qd_arena *arena,

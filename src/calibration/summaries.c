@@ -1,8 +1,6 @@
 #include "calibration/summaries.h"
 
 #include "formats/message.h"
-#include "formats/names.h"
-#include "models/faults.h"
 
 #include <inttypes.h>
 
@@ -152,85 +150,4 @@ qd_code qd_summaries_add(const qd_summary *first, const qd_summary *second, qd_a
                          qd_error *error) {
     void *memory = qd_alloc(arena, qd_summary_merge_bytes(first, second));
     return memory ? qd_summary_merge(first, second, memory, sum, error) : qd_no_room(arena, error);
-}
-
-typedef struct {
-    qd_tensor_visitor *visit;
-    void *argument;
-    qd_faults missing;
-    qd_arena *arena;
-    qd_error *error;
-} reading;
-
-static qd_code decode_and_visit(reading *state, const char *tensor, qd_bytes bytes, qd_arena *scratch) {
-    qd_summary summary;
-    char *name = qd_strdup(state->arena, tensor);
-    if (!name)
-        return qd_no_room(state->arena, state->error);
-    QD_TRY_IN(qd_summary_decode(bytes, scratch, &summary, state->error), state->error, "tensor \"%s\"", name);
-    return state->visit(state->argument, name, &summary, scratch);
-}
-
-static qd_code visit_stored(void *argument, const char *tensor, const qd_bytes *bytes) {
-    reading *state = argument;
-    QD_TRY(qd_arena_proceed(state->arena, state->error));
-    if (!bytes)
-        qd_buffer_printf(qd_faults_add(&state->missing), "Tensor does not exist: %.256s.", tensor);
-    if (!bytes || state->missing.count)
-        return QD_OK;
-    qd_arena scratch = qd_scratch_of(state->arena);
-    const qd_code code = decode_and_visit(state, tensor, *bytes, &scratch);
-    qd_arena_close(&scratch);
-    return code;
-}
-
-static qd_code check_selection(const qd_selection *selection, qd_arena *arena, qd_error *error) {
-    qd_names seen;
-    QD_TRY(qd_check_calibration_name(selection->calibration, error));
-    QD_TRY(qd_names_init(&seen, selection->count, arena, error));
-    for (size_t index = 0; index < selection->count; index++) {
-        const char *name = selection->tensors[index];
-        if (qd_names_add(&seen, name, strlen(name), index) != QD_NO_INDEX)
-            return qd_invalid(error, "names has \"%.256s\" twice; give it once", name);
-    }
-    return QD_OK;
-}
-
-qd_code qd_summaries_visit(qd_store *store, const qd_selection *selection, qd_tensor_visitor *visit,
-                           void *argument, qd_arena *arena, qd_error *error) {
-    reading state = {visit, argument, {.lines.arena = arena}, arena, error};
-    QD_TRY(check_selection(selection, arena, error));
-    QD_TRY(qd_store_read_summaries(store, selection, visit_stored, &state, error));
-    return qd_faults_finish(&state.missing, QD_NOT_FOUND, error, "calibration \"%s\" lacks %zu of the names",
-                            selection->calibration, state.missing.count);
-}
-
-typedef struct {
-    qd_buffer messages;
-    qd_error *error;
-} collecting;
-
-/* The binary form is the way to copy a summary. */
-static qd_code collect(void *argument, char *name, const qd_summary *summary, qd_arena *scratch) {
-    (void)scratch;
-    collecting *state = argument;
-    qd_arena *arena = state->messages.arena;
-    qd_bytes bytes;
-    ProtobufCMessage *message;
-    QD_TRY(qd_summary_encode(summary, arena, &bytes, state->error));
-    QD_TRY(qd_binary_read(&quantd__v1__tensor_summary__descriptor, bytes.data, bytes.size, arena, &message,
-                          state->error));
-    ((Quantd__V1__TensorSummary *)message)->name = name;
-    qd_buffer_add(&state->messages, (void *)&message, sizeof(void *));
-    return QD_OK;
-}
-
-qd_code qd_summaries_get(qd_store *store, const qd_selection *selection, qd_arena *arena,
-                         Quantd__V1__GetCalibrationResponse *reply, qd_error *error) {
-    collecting state = {{.arena = arena}, error};
-    QD_TRY(qd_summaries_visit(store, selection, collect, &state, arena, error));
-    QD_TRY(qd_buffer_finish(&state.messages, error));
-    reply->tensors = (Quantd__V1__TensorSummary **)state.messages.data;
-    reply->n_tensors = state.messages.size / sizeof(void *);
-    return QD_OK;
 }

@@ -27,13 +27,3 @@ qd_code qd_summary_decode_own(qd_bytes bytes, qd_arena *arena, qd_summary *summa
 
 qd_code qd_summaries_add(const qd_summary *first, const qd_summary *second, qd_arena *arena, qd_summary *sum,
                          qd_error *error);
-
-/* The name is in the reader's arena. The summary and `scratch` last only for the call. */
-typedef qd_code qd_tensor_visitor(void *argument, char *name, const qd_summary *summary, qd_arena *scratch);
-
-/* Visits stored summaries one at a time. It fails at the end if some of the names are unknown. */
-qd_code qd_summaries_visit(qd_store *store, const qd_selection *selection, qd_tensor_visitor *visit,
-                           void *argument, qd_arena *arena, qd_error *error);
-
-qd_code qd_summaries_get(qd_store *store, const qd_selection *selection, qd_arena *arena,
-                         Quantd__V1__GetCalibrationResponse *reply, qd_error *error);

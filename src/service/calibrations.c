@@ -5,7 +5,10 @@
 #include "calibration/solving.h"
 #include "models/edits.h"
 
-#define SELECTION(request) (&(qd_selection){(request)->calibration, (request)->names, (request)->n_names})
+#define READING(context, request)                \
+    (&(qd_reading){store_of(context),            \
+                   (context)->service->executor, \
+                   {(request)->calibration, (request)->names, (request)->n_names}})
 
 static qd_store *store_of(const qd_context *context) {
     return qd_registry_store(context->service->registry);
@@ -36,7 +39,7 @@ qd_code qd_merge(qd_context *context, const void *request, void *reply) {
 
 qd_code qd_get_calibration(qd_context *context, const void *request, void *reply) {
     const Quantd__V1__GetCalibrationRequest *get = request;
-    return qd_summaries_get(store_of(context), SELECTION(get), &context->arena, reply, &context->error);
+    return qd_summaries_get(READING(context, get), &context->arena, reply, &context->error);
 }
 
 /* Leaves `*profile` as it is if there is no such model yet. */
@@ -74,8 +77,7 @@ qd_code qd_solve(qd_context *context, const void *request, void *reply) {
     else if (solve->has_if_version_case)
         return qd_invalid(&context->error, "if_version is given without model");
     QD_TRY(qd_read_goal(solve->scheme, solve->profile, &goal, &context->error));
-    QD_TRY(qd_solve_selection(store_of(context), SELECTION(solve), &goal, &context->arena, reply,
-                              &context->error));
+    QD_TRY(qd_solve_selection(READING(context, solve), &goal, &context->arena, reply, &context->error));
     return *solve->model ? store_solved(context, solve, &goal, reply) : QD_OK;
 }
 
@@ -85,7 +87,7 @@ qd_code qd_get_report(qd_context *context, const void *request, void *reply) {
     qd_goal goal = {.profile = QD_ONNX};
     qd_buffer page = {.arena = &context->arena};
     QD_TRY(qd_read_goal(get->scheme, get->profile, &goal, &context->error));
-    QD_TRY(qd_report_write(store_of(context), SELECTION(get), &goal, &page, &context->error));
+    QD_TRY(qd_report_write(READING(context, get), &goal, &page, &context->error));
     file->content_type = "text/html; charset=utf-8";
     file->data = (ProtobufCBinaryData){page.size, (uint8_t *)page.data};
     return QD_OK;
