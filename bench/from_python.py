@@ -1,6 +1,6 @@
 """Times calls from the Python client beside the fastest peer in the caller's own process: row S5.
 
-Row S4 is such a call in shared memory beside the kernel alone.
+Row S4 is a bare request on tensors in shared memory, beside the kernel alone.
 
 The daemon has one worker, and each call includes making the arrays that it returns. K7 and K10 take ordinary
 arrays to a Unix socket: once with the default client, which copies them into shared memory, and once with
@@ -10,14 +10,15 @@ QUANTD_BENCH_GGML names a prefix that holds llama.cpp's libraries. Without it, K
 
 import argparse
 import ctypes
+import json
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import quantd
-from kernels_jobs import FAKE_QUANTIZE, GROUPS, Array, Call, Job, count_top_halves, load_shim
+from kernels_jobs import FAKE_QUANTIZE, GROUPS, Array, Call, Job, Work, count_top_halves, load_shim
 from kernels_rows import ROWS, ggml
-from servers import BENCH, serve
+from servers import BENCH, Client, Request, Server, serve
 from servers import quantd as daemon_command
 from table import in_turns, print_faster, print_within, require, seconds
 
@@ -65,11 +66,24 @@ def in_shared_memory(client: quantd.Client, rounds: int, shim: ctypes.CDLL, name
     method = client.fake_quantize if work.direction == FAKE_QUANTIZE else client.quantize
     ours = partial(method, values, params=params)
     require(ours().data.tobytes() == job.output.tobytes(), f"the client and its peer differ on {name}")
-    if name == "K1":
-        mine, kernel = in_turns(rounds, partial(seconds, ours), partial(seconds, job))
-        print_within("S4 K1, in shared memory", mine, "the kernel alone", kernel, 1.3)
-    else:
-        compare(name, rounds, {"in shared memory": ours}, peers)
+    compare(name, rounds, {"in shared memory": ours}, peers)
+
+
+def beside_the_kernel(client: quantd.Client, server: Server, rounds: int, job: Job) -> None:
+    values, codes = client.empty(job.count), client.empty(job.count, np.uint8)
+    values[:] = job.input
+    tensor: dict[str, object] = {"dtype": "f32", "shape": job.work.shape}
+    for field, array in {"shared": values, "output": codes}.items():
+        span = client._pool.find(array.ctypes.data, array.nbytes)
+        assert span
+        tensor[field] = {"region": span.region.id, "offset": span.offset, "size": span.size}
+    params = {"scales": job.scales.tolist(), "zero_points": job.zero_points.tolist()}
+    request = Request(
+        "/v1/quantize", "application/json", json.dumps({"tensors": [tensor], "params": params}).encode()
+    )
+    ours, kernel = in_turns(rounds, partial(Client(server.unix).seconds, request), partial(seconds, job))
+    require(np.array_equal(codes, job.output), "the daemon and the kernel differ")
+    print_within("S4 in shared memory", ours, "the kernel alone", kernel, 1.3)
 
 
 def main() -> None:
@@ -81,7 +95,7 @@ def main() -> None:
     with serve(*daemon_command(arguments.build.resolve()), "--workers", "1") as server:
         client = quantd.Client(url := f"unix:{server.unix}")
         clients = {"Unix socket": client, "with shared_memory=0": quantd.Client(url, shared_memory=0)}
-        in_shared_memory(client, arguments.rounds, shim, "K1")
+        beside_the_kernel(client, server, arguments.rounds, Job(shim, Work()))
         job = Job(shim, GROUPS)
         four_bit_blocks(clients, arguments.rounds, job)
         observing(clients, arguments.rounds, "Gaussian", job.input)

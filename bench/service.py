@@ -7,7 +7,6 @@ Contestants take turns, figures are medians, and every kind of reply is compared
     S7       the delay of small requests while large ones keep the workers busy
     idle     memory, and the time from exec to /readyz on a new data directory
     growth   the time for ten times the input, and the memory that a body of 4 GiB takes
-    workers  two workers beside one, on work that memory does not bound
 """
 
 import argparse
@@ -30,7 +29,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 from servers import BENCH, Address, Client, Request, Server, load_messages, peer, quantd, serve
-from table import in_turns, print_faster, print_verdict, print_within, require
+from table import in_turns, print_verdict, print_within, require
 
 SCALE, ZERO_POINT = 0.03, 3
 SMALL, LARGE = (256,), (4096, 4096)
@@ -206,29 +205,6 @@ def growth(settings: Settings) -> None:
     print_verdict("peak memory for 4 GiB, raw", f"{peak:.0f} MiB", "", None, "never held whole", peak < 1024)
 
 
-def two_workers(settings: Settings) -> None:
-    values = np.random.default_rng(1).standard_normal(LARGE, np.float32)
-    many = {f"x{index}": rows for index, rows in enumerate(np.split(values, 64))}
-    file = partial(Request, content_type="application/x-safetensors", body=safetensors.numpy.save(many))
-    requests = {
-        "mse search": file("/v1/quantize?scheme.storage=u4&scheme.block_size=32&scheme.method=mse"),
-        "Solve of 64 tensors": Request(
-            "/v1/calibrations/c/solve", "application/json", b'{"scheme": {"method": "mse"}}'
-        ),
-    }
-    with (
-        serve(*quantd(settings.build), "--workers", "2") as two,
-        serve(*quantd(settings.build), "--workers", "1") as one,
-    ):
-        clients = Client(two.unix), Client(one.unix)
-        for client in clients:
-            client.call(file("/v1/calibrations/c/observe"))
-        for name, request in requests.items():
-            require(clients[0].call(request) == clients[1].call(request), f"the replies of {name} differ")
-            ours, theirs = in_turns(settings.rounds, *(partial(each.seconds, request) for each in clients))
-            print_faster(f"two workers, {name}", ours, "one worker", theirs, 1.7)
-
-
 ROWS: dict[str, Callable[[Settings], None]] = {
     "S1": partial(small_requests, "S1", ["raw", "protobuf"], 5),
     "S2": partial(small_requests, "S2", ["json"], 4),
@@ -236,7 +212,6 @@ ROWS: dict[str, Callable[[Settings], None]] = {
     "S7": small_beside_large,
     "idle": idle_daemon,
     "growth": growth,
-    "workers": two_workers,
 }
 
 

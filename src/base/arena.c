@@ -174,6 +174,15 @@ bool qd_arena_defer(qd_arena *arena, void (*cleanup)(void *object), void *object
     return true;
 }
 
+static void close_scratch(void *scratch) {
+    qd_arena_close(scratch);
+}
+
+bool qd_scratch_within(qd_arena *arena, qd_arena *scratch) {
+    *scratch = qd_scratch_of(arena);
+    return qd_arena_defer(arena, close_scratch, scratch);
+}
+
 void qd_arena_explain(const qd_arena *arena, qd_error *error) {
     if (arena->past_limit)
         qd_error_set(error, QD_TOO_LARGE, "this needs more than the %zu MiB of memory that it may use",

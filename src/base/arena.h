@@ -37,6 +37,9 @@ static inline qd_arena qd_scratch_of(const qd_arena *arena) {
     return (qd_arena){.heap = arena->heap, .account = arena->account, .limit = arena->limit};
 }
 
+/* Makes `scratch` such an arena, which closes with `arena` at the latest. False if there is no room. */
+bool qd_scratch_within(qd_arena *arena, qd_arena *scratch);
+
 /* Runs the clean-ups, last first, and frees everything. The arena can be used again. */
 void qd_arena_close(qd_arena *arena);
 

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <fts.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 static bool is_other_format(const char *name) {
@@ -46,6 +49,27 @@ static bool is_rewritten(const qd_checkpoint *checkpoint, const char *name) {
            (checkpoint->index_name && strcmp(name, checkpoint->index_name) == 0);
 }
 
+static bool lies_in(const char *path, const char *folder) {
+    return strncmp(path, folder, strlen(folder)) == 0 && path[strlen(folder)] == '/';
+}
+
+/* A stranger's model may link to a private file, which would be published with the result. So links must lead
+ * into the folder, to where its weights really lie, or within the Hugging Face cache that it is part of. */
+static qd_code check_link(const qd_checkpoint *checkpoint, const char *link, qd_error *error) {
+    char target[PATH_MAX], folder[PATH_MAX], shard[PATH_MAX];
+    if (!realpath(link, target) || !realpath(checkpoint->path, folder) ||
+        !realpath(checkpoint->shards->file.path, shard))
+        return qd_file_unreadable(link, error);
+    char *repository = strstr(folder, "/models--");
+    if (repository && strstr(repository, "/snapshots/"))
+        *repository = '\0';
+    if (lies_in(target, folder) || lies_in(target, dirname(shard)))
+        return QD_OK;
+    return qd_invalid(error,
+                      "%.300s is a link to %.300s, outside the model; if that file belongs to it, copy it in",
+                      link, target);
+}
+
 static qd_code visit(const qd_checkpoint *checkpoint, FTS *walk, FTSENT *entry, qd_buffer *extras,
                      qd_error *error) {
     errno = entry->fts_errno;
@@ -55,8 +79,10 @@ static qd_code visit(const qd_checkpoint *checkpoint, FTS *walk, FTSENT *entry, 
         return QD_OK;
     const char *name = entry->fts_path + strlen(checkpoint->path);
     name += strspn(name, "/");
+    const bool is_link = entry->fts_info == FTS_SL;
     if (is_rewritten(checkpoint, name))
-        return QD_OK;
+        return is_link && strcmp(name, QD_CONFIG_NAME) == 0 ? check_link(checkpoint, entry->fts_path, error)
+                                                            : QD_OK;
     struct stat target = {0};
     if (!is_other_format(name) && stat(entry->fts_path, &target) != 0)
         return qd_file_unreadable(entry->fts_path, error);
@@ -64,6 +90,8 @@ static qd_code visit(const qd_checkpoint *checkpoint, FTS *walk, FTSENT *entry, 
                             reason_to_leave(entry, &target)};
     if (extra.reason)
         fts_set(walk, entry, FTS_SKIP);
+    else if (is_link)
+        QD_TRY(check_link(checkpoint, entry->fts_path, error));
     qd_buffer_add(extras, &extra, sizeof extra);
     return extra.name ? QD_OK : qd_no_room(extras->arena, error);
 }

@@ -151,26 +151,25 @@ static qd_code get_cached(qd_registry *registry, const char *name, int64_t versi
     return QD_OK;
 }
 
-/* Only the store knows which version is the latest or has a label. */
-static bool cache_may_answer(const qd_registry *registry, const qd_reference *reference) {
-    return reference->kind == QD_NUMBERED && qd_store_state_of(registry->store) != QD_STORE_CATCHING_UP;
+static bool cache_is_sound(const qd_registry *registry) {
+    return qd_store_state_of(registry->store) != QD_STORE_CATCHING_UP;
 }
 
 bool qd_registry_has_at_hand(qd_registry *registry, const char *reference) {
-    return qd_store_state_of(registry->store) != QD_STORE_CATCHING_UP &&
-           qd_cache_has(&registry->cache, reference);
+    return cache_is_sound(registry) && qd_cache_has(&registry->cache, reference);
 }
 
 static qd_code get(qd_registry *registry, const qd_reference *reference, qd_arena *arena,
                    const qd_model **result, qd_error *error) {
     qd_model *model = NULL;
     int64_t version = reference->number;
-    const bool starts_with_cache = cache_may_answer(registry, reference);
+    /* Only the store knows which version is the latest or has a label. */
+    const bool starts_with_cache = reference->kind == QD_NUMBERED && cache_is_sound(registry);
     if (starts_with_cache)
         QD_TRY(get_cached(registry, reference->name, version, arena, &model, error));
     if (!model)
         QD_TRY(qd_store_find(registry->store, reference, &version, error));
-    if (!starts_with_cache)
+    if (!starts_with_cache && cache_is_sound(registry))
         QD_TRY(get_cached(registry, reference->name, version, arena, &model, error));
     if (!model) {
         qd_arena scratch = qd_scratch_of(arena);
@@ -215,10 +214,6 @@ static qd_code try_write(qd_registry *registry, const qd_write *write, qd_arena 
     return QD_OK;
 }
 
-static void close_arena(void *arena) {
-    qd_arena_close(arena);
-}
-
 qd_code qd_registry_write(qd_registry *registry, const qd_write *write, qd_arena *arena,
                           const qd_model **model, qd_error *error) {
     QD_TRY(qd_check_model_name(write->name, error));
@@ -230,9 +225,8 @@ qd_code qd_registry_write(qd_registry *registry, const qd_write *write, qd_arena
 
     /* An arena for the attempt, so that those that lose a race leave nothing behind. */
     qd_arena *attempt = QD_NEW(arena, qd_arena, 1);
-    if (!attempt || !qd_arena_defer(arena, close_arena, attempt))
+    if (!attempt || !qd_scratch_within(arena, attempt))
         return qd_no_room(arena, error);
-    *attempt = qd_scratch_of(arena);
     for (;;) {
         const qd_code code = try_write(registry, write, attempt, model, error);
         if (code != QD_ABORTED || write->if_version)

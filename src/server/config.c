@@ -346,7 +346,10 @@ void qd_config_describe(FILE *output) {
 
 void qd_hide_database_urls(qd_error *error) {
     for (char *at = error->message; (at = strstr(at, "://")); at += 3) {
-        const size_t before = (size_t)(at - error->message), length = strcspn(at, " \"");
+        /* A password may hold anything, up to the last @. */
+        const char *host = strrchr(at, '@') ? strrchr(at, '@') : at;
+        const size_t before = (size_t)(at - error->message),
+                     length = (size_t)(host - at) + strcspn(host, " \"");
         const bool is_database = (before >= 8 && strncmp(at - 8, "postgres", 8) == 0) ||
                                  (before >= 10 && strncmp(at - 10, "postgresql", 10) == 0);
         if (is_database)

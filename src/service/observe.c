@@ -7,10 +7,6 @@ typedef struct {
     qd_observers observers;
 } observing;
 
-static void close_arena(void *arena) {
-    qd_arena_close(arena);
-}
-
 static bool is_skipped(const qd_flow *flow, size_t index) {
     const qd_dtype_traits *traits = qd_traits(flow->input.items[index].dtype);
     return flow->input.is_checkpoint && !traits->is_real && !traits->is_float;
@@ -23,10 +19,9 @@ static qd_code begin(qd_flow *flow) {
     qd_error *error = &flow->context->error;
     observing *state = flow->state = QD_NEW(arena, observing, 1);
     reply->skipped = QD_NEW(arena, char *, flow->input.count);
-    if (!state || !reply->skipped || !qd_arena_defer(arena, close_arena, &state->observers.scratch))
+    if (!state || !reply->skipped || !qd_scratch_within(arena, &state->observers.scratch))
         return qd_no_room(arena, error);
     state->observers.executor = flow->context->service->executor;
-    state->observers.scratch = qd_scratch_of(arena);
     for (size_t index = 0; index < flow->input.count; index++)
         if (is_skipped(flow, index))
             reply->skipped[reply->n_skipped++] = (char *)flow->input.items[index].name;

@@ -70,10 +70,9 @@ static qd_code add_tensor(qd_transaction *transaction, qd_batch *first, const qd
         const char *next = next_tensor(batch);
         if (!next || strcmp(next, tensor) != 0)
             continue;
-        QD_TRY(qd_arena_proceed(batch->arena, batch->error));
         turn = !turn;
         qd_arena_close(&scratch[turn]);
-        scratch[turn] = qd_scratch_of(batch->arena);
+        scratch[turn] = (qd_arena){.heap = batch->arena->heap}; /* no cancellation may undo the group */
         QD_TRY(batch->fold(batch, batch->folded++, before, before == &stored, &scratch[turn], &sums[turn]));
         before = &sums[turn];
     }

@@ -26,10 +26,23 @@ static bool commit_together(qd_store *store, qd_batch *first, const qd_batch *en
     return applied == QD_OK || applied == QD_UNAVAILABLE;
 }
 
+static qd_batch *without_cancelled(qd_batch *group) {
+    for (qd_batch **link = &group, *batch; (batch = *link);) {
+        batch->outcome = qd_arena_proceed(batch->arena, batch->error);
+        if (batch->outcome == QD_OK) {
+            link = &batch->next;
+        } else {
+            *link = batch->next;
+            batch->done(batch->argument);
+        }
+    }
+    return group;
+}
+
 /* When one batch is refused, each is tried alone. Savepoints would spare that, but they keep a copy of every
  * page that changes, outside the budget. */
 static void commit_group(qd_store *store, qd_batch *group) {
-    const bool is_settled = commit_together(store, group, NULL) || !group->next;
+    const bool is_settled = !group || commit_together(store, group, NULL) || !group->next;
     for (qd_batch *batch = group, *next; batch; batch = next) {
         next = batch->next;
         if (!is_settled)
@@ -88,7 +101,7 @@ static void *run(void *store) {
         committer->claims = &claim;
         qd_batch *group = take_group(committer, oldest->calibration);
         pthread_mutex_unlock(&committer->lock);
-        commit_group(store, group);
+        commit_group(store, without_cancelled(group));
         pthread_mutex_lock(&committer->lock);
         *find_claim(committer, claim.calibration) = claim.next;
         pthread_cond_broadcast(&committer->changed);

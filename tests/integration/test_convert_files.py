@@ -173,3 +173,12 @@ def test_progress_is_shown_on_a_terminal_only(model, tmp_path):
         shown += os.read(terminal, 4096)
     os.close(terminal)
     assert b"100% [####" in shown
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "config.json"])
+def test_a_link_to_a_private_file_is_not_followed(model, out, tmp_path, name):
+    (tmp_path / "private").write_text('{"password": "secret"}')
+    (model / name).unlink(missing_ok=True)
+    (model / name).symlink_to("../private")
+    assert "private, outside the model" in convert(model, out, status=INVALID)
+    assert not out.exists()
