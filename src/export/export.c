@@ -3,6 +3,8 @@
 #include "export/rows.h"
 #include "formats/message.h"
 
+#include <stdio.h>
+
 typedef struct {
     const char *name;
     qd_code (*to_message)(qd_export *export, ProtobufCMessage **message); /* one of these two */
@@ -30,12 +32,14 @@ static const message_encoding encodings[] = {
 };
 
 static qd_code find_format(const char *name, const file_format **format, qd_error *error) {
-    for (*format = formats; *format < formats + QD_COUNT(formats); (*format)++)
+    char names[256] = "";
+    for (*format = formats; *format < formats + QD_COUNT(formats); (*format)++) {
         if (strcmp((*format)->name, name) == 0)
             return QD_OK;
-    return qd_invalid(
-        error, "format is \"%.64s\"; it must be quantization-info, tflite, mlir, onnxruntime or litert",
-        name);
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
+                 (*format)->name);
+    }
+    return qd_invalid(error, "format is \"%.64s\"; it must be one of %s", name, names);
 }
 
 static qd_code find_encoding(const char *name, const message_encoding **encoding, qd_error *error) {

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 from command_line import quantd
-from harness import ROOT
+from harness import code_blocks
 from wire import header_of
 
 BF16 = ml_dtypes.bfloat16
@@ -138,13 +138,13 @@ def fake_quantize(folder, tensors, flags):
     return load(paths[2])
 
 
-def guide(language):
-    """The blocks of code in the guide."""
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL)
-
-
 def follow_guide(folder):
     """Runs the guide's quantd commands in a folder that holds its model, and gives their output."""
-    (folder / "rules.txtpb").write_text(*guide("textproto"))
-    lines = [line for block in guide("sh") for line in block.splitlines() if line.startswith("quantd ")]
+    (folder / "rules.txtpb").write_text(*code_blocks("checkpoints.md", "textproto"))
+    lines = [
+        line
+        for block in code_blocks("checkpoints.md", "sh")
+        for line in block.splitlines()
+        if line.startswith("quantd ")
+    ]
     return [quantd(*shlex.split(line, comments=True)[1:], cwd=folder).stdout for line in lines]

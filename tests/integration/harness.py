@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -24,6 +25,10 @@ FULL = bool(os.environ.get("QUANTD_TEST_FULL"))
 WITH_TORCH = FULL or bool(os.environ.get("QUANTD_TEST_TORCH"))
 needs_full = pytest.mark.skipif(not FULL, reason="needs QUANTD_TEST_FULL=1")
 needs_torch = pytest.mark.skipif(not WITH_TORCH, reason="needs QUANTD_TEST_TORCH=1")
+
+
+def code_blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
 
 
 def free_port():

@@ -13,10 +13,6 @@ from harness import ROOT
 PACKAGE = ROOT / "clients/python"
 
 
-def code_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
-
-
 def start_python(daemon, folder, *arguments, **variables):
     env = os.environ | {"QUANTD_URL": daemon.url, "PYTHONPATH": str(PACKAGE / "src")} | variables
     return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=folder, env=env)

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import itertools
 import json
-import re
 import shutil
 import sqlite3
 import threading
@@ -16,7 +15,7 @@ import numpy as np
 import pytest
 from calibration_calls import Calibration, expected_summary, leb128, message
 from command_line import CONFLICT, NOT_FOUND, quantd, rows
-from harness import FULL, ROOT, SANITIZED, Daemon, needs_torch
+from harness import FULL, ROOT, SANITIZED, Daemon, code_blocks, needs_torch
 from model_calls import Model, affine, pin
 from wire import NPY, npy
 
@@ -274,7 +273,7 @@ def test_the_manuals_summariser_agrees_with_observe(calibration, dtype):
     import torch
 
     scope = {"torch": torch}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/calibration.md").read_text(), re.DOTALL)[1], scope)
+    exec(code_blocks("calibration.md")[0], scope)
     tensor = torch.from_numpy(awkward(np.random.default_rng(0), 5000)).to(getattr(torch, dtype))
     calibration.merge(scope["summarise"]("x", tensor)).ok()
     assert calibration.summaries() == [expected_summary(tensor.float().numpy())]

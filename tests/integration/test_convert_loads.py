@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from checkpoints import convert, decompress, fake_quantize, follow_guide, guide, llama, load, save
-from harness import WITH_TORCH, needs_full
+from checkpoints import convert, decompress, fake_quantize, follow_guide, llama, load, save
+from harness import WITH_TORCH, code_blocks, needs_full
 
 if not WITH_TORCH:
     pytest.skip("needs QUANTD_TEST_TORCH=1", allow_module_level=True)
@@ -143,7 +143,7 @@ def test_the_guide_on_a_small_model(tmp_path, monkeypatch, capsys):
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(source)
     follow_guide(tmp_path)
     monkeypatch.chdir(tmp_path)
-    exec(*guide("python"), {})
+    exec(*code_blocks("checkpoints.md", "python"), {})
     assert re.fullmatch(r"The capital of France is( ?w\d+){8}\n", capsys.readouterr().out)
     for form in ("int4", "int8", "w8a8", "fp8", "mixed"):
         model = load_model(f"SmolLM2-{form}")
@@ -156,5 +156,5 @@ def test_the_guide(tmp_path, monkeypatch, capsys):
     (tmp_path / "SmolLM2").symlink_to(download("HuggingFaceTB/SmolLM2-135M-Instruct"))
     follow_guide(tmp_path)
     monkeypatch.chdir(tmp_path)
-    exec(*guide("python"), {})
+    exec(*code_blocks("checkpoints.md", "python"), {})
     assert "Paris" in capsys.readouterr().out

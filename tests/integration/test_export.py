@@ -203,9 +203,7 @@ def test_what_mlir_cannot_hold_is_named(model, entry, text):
 
 def test_an_unknown_format_or_encoding_lists_the_known_ones(model):
     model.put([]).ok()
-    export(model, "onnx").fails(
-        400, "invalid_argument", "quantization-info, tflite, mlir, onnxruntime or litert"
-    )
+    export(model, "onnx").fails(400, "invalid_argument", "one of quantization-info, tflite, mlir")
     export(model, "tflite", "yaml").fails(400, "invalid_argument", "binary, text or json")
     export(model, "mlir", "binary").fails(400, "invalid_argument", "always text")
 

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from harness import free_port, needs_full, needs_torch
+from harness import code_blocks, free_port, needs_full, needs_torch
 from onnx_graphs import Batches, save_small_graph, used_params
 from onnxruntime.quantization import CalibrationMethod, QuantType, quantize_static
-from python_client import code_blocks, finish, start_python
+from python_client import finish, start_python
 
 SMALL_DATA = """
 import numpy as np

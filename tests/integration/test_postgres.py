@@ -15,10 +15,9 @@ import quantd
 from calibration_calls import Calibration, expected_summary, message
 from command_line import CONFLICT, INVALID, NOT_FOUND, USAGE
 from command_line import quantd as run
-from harness import BUILD, ROOT, Daemon, free_port, needs_full
+from harness import BUILD, ROOT, Daemon, code_blocks, free_port, needs_full
 from model_calls import Model, affine, pin
 from postgres import wait_until
-from python_client import code_blocks
 
 AWAY = (503, "unavailable", "the database is away")
 FAILED = 1

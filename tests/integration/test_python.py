@@ -17,10 +17,10 @@ import numpy as np
 import pytest
 import quantd
 import quantd.onnx
-from harness import ROOT, Daemon
+from harness import ROOT, Daemon, code_blocks
 from onnx_graphs import Batches, save_small_graph, used_params
 from onnxruntime.quantization import quantize_static
-from python_client import PACKAGE, code_blocks
+from python_client import PACKAGE
 from quantd._client import only_reads
 
 X = np.random.default_rng(0).standard_normal((6, 64), np.float32)

@@ -6,8 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from harness import WITH_TORCH
-from python_client import code_blocks
+from harness import WITH_TORCH, code_blocks
 
 if not WITH_TORCH:
     pytest.skip("needs QUANTD_TEST_TORCH=1", allow_module_level=True)

@@ -239,7 +239,8 @@ class Operations(abc.ABC):
     ) -> messages.ExportResponse:
         """Calls Export.
 
-        format: quantization-info, tflite, mlir, onnxruntime or litert.
+        format: Such as quantization-info or onnxruntime. docs/models.md lists them, as does the error
+            for an unknown one.
         encoding: For quantization-info and tflite: binary (the default), text or json.
         """
         return self._call("Export", messages.ExportResponse, model=model, format=format, encoding=encoding)
