@@ -55,15 +55,15 @@ void run_job(const flat_job *flat, int64_t times) {
                               .block_shape = params.block_shape,
                               .scale_dtype = params.scales.dtype,
                               .method = (qd_method)flat->method};
-    job.params = flat->computes_scales ? NULL : &params;
-    job.scheme = flat->computes_scales ? &scheme : NULL;
+    job.params = flat->computes_scales ? nullptr : &params;
+    job.scheme = flat->computes_scales ? &scheme : nullptr;
     qd_plan plan;
-    qd_tally tally = {0};
+    qd_tally tally = {};
     for (; times > 0; times--) {
         must(qd_plan_init(&plan, &job, &error));
         if (flat->computes_scales)
             qd_plan_bind(&plan, flat->scales, flat->zero_points);
-        must(qd_plan_run(&plan, 0, plan.count, flat->input, flat->output, NULL, &tally, &error));
+        must(qd_plan_run(&plan, 0, plan.count, flat->input, flat->output, nullptr, &tally, &error));
     }
 }
 
@@ -84,12 +84,10 @@ size_t observe(const float *values, int64_t count, uint8_t *bins) {
 /* As wide as a register: the compiler would keep a wider one on the stack. */
 typedef long long lanes __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
 
-enum {
-    LINE = 64,
-    IN_A_LINE = LINE / sizeof(lanes)
-};
+constexpr int LINE = 64;
+constexpr int IN_A_LINE = LINE / sizeof(lanes);
 
-static inline void store(lanes *place, lanes value, bool bypass_cache) {
+static inline void store(lanes *place, lanes value, bool) {
 #ifdef __x86_64__
     if (bypass_cache) {
         for (size_t i = 0; i < sizeof(lanes) / 16; i++)
@@ -97,14 +95,13 @@ static inline void store(lanes *place, lanes value, bool bypass_cache) {
         return;
     }
 #endif
-    (void)bypass_cache;
     *place = value;
 }
 
 static inline void move_lines(const lanes *input, size_t reads, lanes *output, size_t writes, size_t steps,
                               bool bypass_cache) {
     for (size_t step = 0; step < steps; step++) {
-        lanes sum = {0};
+        lanes sum = {};
         for (size_t line = 0; line < reads; line++) {
             __builtin_prefetch((const char *)input + 16384);
             for (size_t i = 0; i < IN_A_LINE; i++)

@@ -2,7 +2,7 @@
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(PACKAGES REQUIRED IMPORTED_TARGET libuv libmicrohttpd>=0.9.73 jansson libprotobuf-c sqlite3
-                  libpq>=14 libpcre2-8 inih libcurl nettle libxxhash zlib gnutls libsystemd)
+                  libpq>=14 libpcre2-8 inih libcurl>=7.84 nettle libxxhash zlib gnutls libsystemd)
 find_library(UNISTRING unistring REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 

@@ -30,8 +30,8 @@ add_library(quantd::quantd ALIAS quantd_shared)
 # Until 1.0, a minor version may change the layout of the public structs.
 set_target_properties(quantd_shared PROPERTIES OUTPUT_NAME quantd EXPORT_NAME quantd VERSION ${PROJECT_VERSION}
                                                SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-target_include_directories(quantd_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+file(GLOB public_headers CONFIGURE_DEPENDS include/quantd/*.h)
+target_sources(quantd_shared PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${public_headers})
 target_link_libraries(quantd_shared PRIVATE m Threads::Threads)
 
 include(CMakePackageConfigHelpers)
@@ -41,8 +41,7 @@ write_basic_package_version_file(quantd-config-version.cmake COMPATIBILITY SameM
 file(RELATIVE_PATH headers_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/quantd.pc.in quantd.pc @ONLY)
 
-install(TARGETS quantd_shared EXPORT quantd COMPONENT library)
+install(TARGETS quantd_shared EXPORT quantd COMPONENT library FILE_SET HEADERS COMPONENT library)
 install(EXPORT quantd NAMESPACE quantd:: FILE quantd-config.cmake DESTINATION ${package_folder} COMPONENT library)
 install(FILES ${PROJECT_BINARY_DIR}/quantd-config-version.cmake DESTINATION ${package_folder} COMPONENT library)
 install(FILES ${PROJECT_BINARY_DIR}/quantd.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT library)
-install(DIRECTORY include/quantd TYPE INCLUDE COMPONENT library)

@@ -9,7 +9,7 @@ install_packages() {
 
 # configure FOLDER [CMAKE FLAG]...
 configure() {
-    CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$@" --log-level=WARNING ${CI:+-DQUANTD_WERROR=ON} >/dev/null
+    CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$@" --log-level=WARNING ${CI:+-DCMAKE_COMPILE_WARNING_AS_ERROR=ON} >/dev/null
 }
 
 # build FOLDER [TARGET]

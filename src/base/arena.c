@@ -1,6 +1,7 @@
 #include "base/arena.h"
 
 #include <stdarg.h>
+#include <stdckdint.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,13 +14,11 @@
 #define ASAN_UNPOISON_MEMORY_REGION(memory, size) ((void)0)
 #endif
 
-enum {
-    ALIGNMENT = 16,
-    HEADER = 64, /* keeps a large allocation on the cache line that its block starts on */
-    SMALLEST_BLOCK = 4096,
-    LARGEST_BLOCK = 256 * 1024,
-    OWN_BLOCK = 32 * 1024, /* an allocation of this size has a block to itself */
-};
+constexpr int ALIGNMENT = 16;
+constexpr int HEADER = 64; /* keeps a large allocation on the cache line that its block starts on */
+constexpr int SMALLEST_BLOCK = 4096;
+constexpr int LARGEST_BLOCK = 256 * 1024;
+constexpr int OWN_BLOCK = 32 * 1024; /* an allocation of this size has a block to itself */
 
 struct qd_block {
     struct qd_block *next, **link;
@@ -42,13 +41,13 @@ static bool is_within(qd_arena *arena, size_t size, size_t held, size_t limit) {
 static struct qd_block *add_block(qd_arena *arena, size_t size) {
     qd_account *account = arena->account;
     if (account && (account->is_cancelled || !is_within(arena, size, account->held, account->limit)))
-        return NULL;
+        return nullptr;
     if (!is_within(arena, size, arena->held, arena->limit ? arena->limit : SIZE_MAX / 2))
-        return NULL;
+        return nullptr;
     size += HEADER;
     struct qd_block *block = arena->heap ? arena->heap->acquire(arena->heap, &size) : malloc(size);
     if (!block)
-        return NULL;
+        return nullptr;
     *block = (struct qd_block){.next = arena->blocks, .link = &arena->blocks, .size = size};
     if (block->next)
         block->next->link = &block->next;
@@ -92,7 +91,7 @@ static char *take_small(qd_arena *arena, size_t size) {
         const size_t usual = QD_MIN(QD_MAX(arena->held, SMALLEST_BLOCK), LARGEST_BLOCK) - HEADER;
         struct qd_block *block = add_block(arena, QD_MAX(usual, step));
         if (!block)
-            return NULL;
+            return nullptr;
         arena->next = (char *)block + HEADER;
         arena->end = (char *)block + block->size;
     }
@@ -102,7 +101,7 @@ static char *take_small(qd_arena *arena, size_t size) {
 
 static char *take_large(qd_arena *arena, size_t size) {
     struct qd_block *block = add_block(arena, size);
-    return block ? (char *)block + HEADER : NULL;
+    return block ? (char *)block + HEADER : nullptr;
 }
 
 void *qd_alloc(qd_arena *arena, size_t size) {
@@ -129,16 +128,16 @@ void qd_free(qd_arena *arena, void *memory, size_t size) {
 
 void *qd_calloc(qd_arena *arena, size_t count, size_t size) {
     size_t total;
-    if (__builtin_mul_overflow(count, size, &total))
+    if (ckd_mul(&total, count, size))
         total = SIZE_MAX;
     void *memory = qd_alloc(arena, total);
-    return memory ? memset(memory, 0, total) : NULL;
+    return memory ? memset(memory, 0, total) : nullptr;
 }
 
 char *qd_strndup(qd_arena *arena, const char *text, size_t length) {
     char *copy = qd_alloc(arena, length + 1);
     if (!copy)
-        return NULL;
+        return nullptr;
     if (length)
         memcpy(copy, text, length);
     copy[length] = '\0';
@@ -152,11 +151,11 @@ char *qd_strdup(qd_arena *arena, const char *text) {
 char *qd_sprintf(qd_arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    const size_t size = (size_t)vsnprintf(nullptr, 0, format, arguments) + 1;
     va_end(arguments);
     char *text = qd_alloc(arena, size);
     if (!text)
-        return NULL;
+        return nullptr;
     va_start(arguments, format);
     vsnprintf(text, size, format, arguments);
     va_end(arguments);

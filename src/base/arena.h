@@ -5,10 +5,9 @@
 #include "base/fail.h"
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 
-/* Where an arena gets its blocks. `acquire` may round `*size` up, and gives NULL when there is no room. */
+/* Where an arena gets its blocks. `acquire` may round `*size` up, and gives null when there is no room. */
 typedef struct qd_heap {
     void *(*acquire)(struct qd_heap *heap, size_t *size);
     void (*release)(struct qd_heap *heap, void *block, size_t size);
@@ -22,8 +21,8 @@ typedef struct {
 } qd_account;
 
 typedef struct {
-    qd_heap *heap;       /* NULL: malloc */
-    qd_account *account; /* or NULL */
+    qd_heap *heap;       /* null: malloc */
+    qd_account *account; /* or null */
     size_t limit;        /* on `held`; 0: none */
     size_t held;         /* bytes taken from the heap */
     size_t past_limit;   /* the limit that an allocation would have passed, or 0 */
@@ -43,16 +42,16 @@ bool qd_scratch_within(qd_arena *arena, qd_arena *scratch);
 /* Runs the clean-ups, last first, and frees everything. The arena can be used again. */
 void qd_arena_close(qd_arena *arena);
 
-/* All of these give NULL when there is no room: return qd_no_room() then. */
-void *qd_alloc(qd_arena *arena, size_t size) __attribute__((malloc)); /* not cleared */
-void *qd_calloc(qd_arena *arena, size_t count, size_t size) __attribute__((malloc));
+/* All of these give null when there is no room: return qd_no_room() then. */
+[[gnu::malloc]] void *qd_alloc(qd_arena *arena, size_t size); /* not cleared */
+[[gnu::malloc]] void *qd_calloc(qd_arena *arena, size_t count, size_t size);
 char *qd_strndup(qd_arena *arena, const char *text, size_t length); /* copies `length` bytes, adds a NUL */
 char *qd_strdup(qd_arena *arena, const char *text);
-char *qd_sprintf(qd_arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]] char *qd_sprintf(qd_arena *arena, const char *format, ...);
 
 #define QD_NEW(arena, type, count) ((type *)qd_calloc(arena, count, sizeof(type)))
 
-/* Hands an allocation back early, if it is large or the latest. `memory` may be NULL. */
+/* Hands an allocation back early, if it is large or the latest. `memory` may be null. */
 void qd_free(qd_arena *arena, void *memory, size_t size);
 
 /* Calls `cleanup(object)` when the arena closes. With no room to note that, calls it now and gives false. */

@@ -7,11 +7,11 @@
 char *qd_buffer_grow(qd_buffer *buffer, size_t more) {
     const size_t needed = more < SIZE_MAX / 2 ? buffer->size + more + 1 : SIZE_MAX;
     const size_t capacity = QD_MAX(needed, QD_MAX(2 * buffer->capacity, 256));
-    char *data = buffer->failed ? NULL : qd_alloc(buffer->arena, capacity);
+    char *data = buffer->failed ? nullptr : qd_alloc(buffer->arena, capacity);
     if (!data) {
         buffer->failed = true;
         buffer->capacity = buffer->size;
-        return NULL;
+        return nullptr;
     }
     if (buffer->size)
         memcpy(data, buffer->data, buffer->size);
@@ -24,7 +24,7 @@ char *qd_buffer_grow(qd_buffer *buffer, size_t more) {
 void qd_buffer_printf(qd_buffer *buffer, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    const size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    const size_t length = (size_t)vsnprintf(nullptr, 0, format, arguments);
     va_end(arguments);
     char *room = qd_buffer_room(buffer, length);
     if (!room)

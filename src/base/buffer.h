@@ -15,7 +15,7 @@ typedef struct {
 
 char *qd_buffer_grow(qd_buffer *buffer, size_t more);
 
-/* Room for `more` bytes at the end, or NULL. The caller adds what it wrote to `size`. */
+/* Room for `more` bytes at the end, or null. The caller adds what it wrote to `size`. */
 static inline char *qd_buffer_room(qd_buffer *buffer, size_t more) {
     return more < buffer->capacity - buffer->size ? buffer->data + buffer->size
                                                   : qd_buffer_grow(buffer, more);
@@ -33,7 +33,7 @@ static inline void qd_buffer_text(qd_buffer *buffer, const char *text) {
     qd_buffer_add(buffer, text, strlen(text));
 }
 
-void qd_buffer_printf(qd_buffer *buffer, const char *format, ...) __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]] void qd_buffer_printf(qd_buffer *buffer, const char *format, ...);
 
 /* Puts a NUL after the bytes, which `size` does not count, or reports that something did not fit. */
 qd_code qd_buffer_finish(qd_buffer *buffer, qd_error *error);

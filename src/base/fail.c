@@ -27,7 +27,7 @@ void qd_error_set(qd_error *error, qd_code code, const char *format, ...) {
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
     error->code = code;
-    error->details = NULL;
+    error->details = nullptr;
 }
 
 void qd_error_prefix(qd_error *error, const char *format, ...) {

@@ -28,8 +28,7 @@
 #define qd_fail(error, code, ...) (qd_error_set(error, code, __VA_ARGS__), (code))
 #define qd_invalid(error, ...) qd_fail(error, QD_INVALID_ARGUMENT, __VA_ARGS__)
 
-void qd_error_set(qd_error *error, qd_code code, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 3, 4)]] void qd_error_set(qd_error *error, qd_code code, const char *format, ...);
 
 /* Puts "place: " before the message. A long place is cut, so that the cause stays. */
-void qd_error_prefix(qd_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]] void qd_error_prefix(qd_error *error, const char *format, ...);

@@ -60,8 +60,8 @@ qd_code qd_gathering_new(const char *calibration, const char *batch_id, size_t m
 
 static qd_code keep(const qd_gathering *gathering, const char *name, const qd_summary *summary, item *kept) {
     *kept = (item){.name = name, .outline = *summary};
-    kept->outline.bins = NULL;
-    kept->outline.channels = (qd_channels){0};
+    kept->outline.bins = nullptr;
+    kept->outline.channels = (qd_channels){};
     return qd_summary_encode(summary, gathering->arena, &kept->bytes, gathering->batch.error);
 }
 

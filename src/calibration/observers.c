@@ -2,9 +2,8 @@
 
 #include "calibration/summaries.h"
 
-enum {
-    SMALLEST_SHARE = 1 << 20 /* elements, which take longer than waking a worker and adding a summary */
-};
+/* elements, which take longer than waking a worker and adding a summary */
+constexpr int SMALLEST_SHARE = 1 << 20;
 
 typedef struct {
     const qd_observers *observers;

@@ -7,9 +7,7 @@
 #include <quantd/quantize.h>
 #include <quantd/summary.h>
 
-enum {
-    QD_MAX_OBSERVERS = 16
-};
+constexpr int QD_MAX_OBSERVERS = 16;
 
 /* Start with the first two set and the rest zero. Close `scratch` when done. */
 typedef struct {

@@ -5,10 +5,8 @@
 #include "models/faults.h"
 #include "quant/slab.h"
 
-enum {
-    FOR_EACH_THREAD = 4,
-    MOST_AT_ONCE = 32
-};
+constexpr int FOR_EACH_THREAD = 4;
+constexpr int MOST_AT_ONCE = 32;
 
 typedef struct {
     qd_visit visit;
@@ -129,7 +127,7 @@ static qd_code collect(void *argument, qd_visit *visit) {
 qd_code qd_summaries_get(const qd_reading *reading, qd_arena *arena,
                          Quantd__V1__GetCalibrationResponse *reply, qd_error *error) {
     qd_buffer messages = {.arena = arena};
-    QD_TRY(qd_summaries_visit(reading, &(qd_visitor){NULL, collect, &messages}, arena, error));
+    QD_TRY(qd_summaries_visit(reading, &(qd_visitor){nullptr, collect, &messages}, arena, error));
     QD_TRY(qd_buffer_finish(&messages, error));
     reply->tensors = (Quantd__V1__TensorSummary **)messages.data;
     reply->n_tensors = messages.size / sizeof(void *);

@@ -22,7 +22,7 @@ typedef struct {
 } qd_visit;
 
 typedef struct {
-    /* Or NULL. On any thread, so it changes only the visit. */
+    /* Or null. On any thread, so it changes only the visit. */
     qd_code (*work)(const void *argument, qd_visit *visit);
     /* Then in order, on the reader's thread. */
     qd_code (*keep)(void *argument, qd_visit *visit);

@@ -8,19 +8,17 @@
 #include <unictype.h>
 #include <unistr.h>
 
-enum {
-    BARS = 96,
-    BAR_HEIGHT = 40,
-    POOR_DB = 20, /* the error is a tenth of the signal */
-    FAIR_DB = 30
-};
+constexpr int BARS = 96;
+constexpr int BAR_HEIGHT = 40;
+constexpr int POOR_DB = 20; /* the error is a tenth of the signal */
+constexpr int FAIR_DB = 30;
 
 static const int widths[] = {4, 8, 16};
 
 /* What is shown of one tensor. */
 typedef struct {
     const char *name;
-    const char *problem; /* why it has no solution, or NULL */
+    const char *problem; /* why it has no solution, or null */
     int64_t count, nonfinite, ignored, zeros, scales;
     float min, max, chosen_min, chosen_max;
     double scale, sqnr_db, clipped_fraction, sqnr_db_at[QD_COUNT(widths)];
@@ -174,7 +172,7 @@ static void write_head(qd_buffer *page, const char *calibration, const qd_goal *
                        size_t count) {
     size_t unsolved = 0, poor = 0;
     for (const row *tensor = rows; tensor < rows + count; tensor++) {
-        unsolved += tensor->problem != NULL;
+        unsolved += tensor->problem != nullptr;
         poor += !tensor->problem && tensor->sqnr_db < POOR_DB;
     }
     qd_buffer_text(page, "<!doctype html>\n<html lang=en><meta charset=utf-8>"

@@ -53,7 +53,7 @@ static Quantd__V1__Params *copy_params(qd_params params, qd_arena *arena) {
     const size_t bytes = (size_t)params.count * sizeof(double);
     params.scales.data = qd_strndup(arena, params.scales.data, bytes);
     params.zero_points.data = qd_strndup(arena, params.zero_points.data, bytes);
-    return params.scales.data && params.zero_points.data ? qd_params_message(&params, arena) : NULL;
+    return params.scales.data && params.zero_points.data ? qd_params_message(&params, arena) : nullptr;
 }
 
 /* A tensor that cannot be solved has no result, and its error says why. */

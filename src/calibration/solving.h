@@ -4,7 +4,7 @@
 #include "calibration/reading.h"
 #include "quantd/v1/models.pb-c.h"
 
-/* `scheme` may be NULL. The goal's profile is left as it is unless `profile` names one. */
+/* `scheme` may be null. The goal's profile is left as it is unless `profile` names one. */
 qd_code qd_read_goal(const Quantd__V1__Scheme *scheme, const char *profile, qd_goal *goal, qd_error *error);
 
 /* A summary, laid out to be solved for any number of goals. */

@@ -4,9 +4,7 @@
 
 #include <inttypes.h>
 
-enum {
-    ALL_LOW_BITS = 0xffff
-};
+constexpr int ALL_LOW_BITS = 0xffff;
 
 qd_code qd_check_calibration_name(const char *name, qd_error *error) {
     const size_t length = strlen(name);
@@ -121,7 +119,7 @@ qd_code qd_summary_encode(const qd_summary *summary, qd_arena *arena, qd_bytes *
     message.has_low_bits_case = QUANTD__V1__TENSOR_SUMMARY__HAS_LOW_BITS_LOW_BITS;
     message.low_bits = (int32_t)summary->low_bits;
     message.bins = (ProtobufCBinaryData){summary->bins_size, (uint8_t *)summary->bins};
-    message.channels = summary->channels.are_kept ? &channels : NULL;
+    message.channels = summary->channels.are_kept ? &channels : nullptr;
     uint8_t *packed = qd_alloc(arena, protobuf_c_message_get_packed_size(&message.base));
     if (!packed)
         return qd_no_room(arena, error);

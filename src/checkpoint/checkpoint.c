@@ -15,7 +15,7 @@ typedef struct {
     qd_arena *arena;
     qd_arena scratch; /* for one header at a time */
     qd_arena index_arena;
-    json_t *weight_map; /* of the index, or NULL */
+    json_t *weight_map; /* of the index, or null */
     qd_error *error;
 } opener;
 
@@ -201,7 +201,7 @@ qd_weight *qd_checkpoint_find(const qd_checkpoint *checkpoint, const char *name)
     const qd_weight *wanted = &(qd_weight){.name = name};
     qd_weight **found =
         bsearch(&wanted, checkpoint->weights, checkpoint->weight_count, sizeof(qd_weight *), by_weight_name);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 static qd_code gather_weights(const opener *self) {

@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     const char *name; /* within the folder */
     qd_file file;
-    json_t *metadata; /* or NULL */
+    json_t *metadata; /* or null */
     qd_weight *weights;
     size_t count;
 } qd_shard;
@@ -38,13 +38,13 @@ typedef struct {
     const char *name; /* within the folder; a subfolder comes before what it holds */
     bool is_folder;
     size_t size;
-    const char *reason; /* why it is not copied, or NULL */
+    const char *reason; /* why it is not copied, or null */
 } qd_extra;
 
 typedef struct {
     const char *path;
     bool is_folder;
-    const char *index_name; /* or NULL */
+    const char *index_name; /* or null */
     qd_config config;
     qd_shard *shards;
     qd_weight **weights; /* of all shards, by name, with numbers in their order */
@@ -57,7 +57,7 @@ typedef struct {
 /* Refuses a checkpoint that is incomplete, or quantized already. */
 qd_code qd_checkpoint_open(const char *path, qd_arena *arena, qd_checkpoint *checkpoint, qd_error *error);
 
-qd_weight *qd_checkpoint_find(const qd_checkpoint *checkpoint, const char *name); /* or NULL */
+qd_weight *qd_checkpoint_find(const qd_checkpoint *checkpoint, const char *name); /* or null */
 
 static inline bool qd_is_quantized(const qd_weight *weight) {
     return weight->scheme || weight->params;

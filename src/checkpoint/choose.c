@@ -9,9 +9,7 @@
 #include "formats/message.h"
 #include "models/compiled.h"
 
-enum {
-    SMALLEST_GROUP = 32 /* that runtimes have kernels for */
-};
+constexpr int SMALLEST_GROUP = 32; /* that runtimes have kernels for */
 
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares the name
 #define EACH_WEIGHT(weight, conversion)                                                     \
@@ -22,7 +20,7 @@ enum {
 // NOLINTEND(bugprone-macro-parentheses)
 
 qd_code qd_weight_plan(const qd_conversion *conversion, const qd_weight *weight, qd_plan *plan) {
-    qd_scheme scheme = weight->scheme ? *weight->scheme : (qd_scheme){0};
+    qd_scheme scheme = weight->scheme ? *weight->scheme : (qd_scheme){};
     if (!scheme.scale_dtype)
         scheme.scale_dtype = weight->dtype;
     /* Rows that fill their last word are packed as the kernels do it; others are packed afterwards. */
@@ -31,7 +29,7 @@ qd_code qd_weight_plan(const qd_conversion *conversion, const qd_weight *weight,
                         .dtype = weight->dtype,
                         .shape = weight->shape,
                         .params = weight->params,
-                        .scheme = weight->scheme ? &scheme : NULL,
+                        .scheme = weight->scheme ? &scheme : nullptr,
                         .profile = conversion->profile,
                         .packed = is_packed,
                         .nan_is_zero = conversion->nan_is_zero,
@@ -40,9 +38,9 @@ qd_code qd_weight_plan(const qd_conversion *conversion, const qd_weight *weight,
 }
 
 static void leave_alone(qd_weight *weight, const char *reason) {
-    weight->scheme = NULL;
-    weight->params = NULL;
-    weight->form = NULL;
+    weight->scheme = nullptr;
+    weight->params = nullptr;
+    weight->form = nullptr;
     weight->reason = reason;
     weight->output_bytes = qd_weight_bytes(weight);
 }
@@ -69,7 +67,7 @@ static qd_code try_weight(qd_conversion *conversion, qd_weight *weight) {
 static const char *reason_in_itself(const qd_weight *weight) {
     if (!qd_traits(weight->dtype)->is_real)
         return "not of a real dtype";
-    return qd_shape_count(&weight->shape) == 0 ? "empty" : NULL;
+    return qd_shape_count(&weight->shape) == 0 ? "empty" : nullptr;
 }
 
 static const char *reason_by_default(const qd_conversion *conversion, const qd_weight *weight,
@@ -83,7 +81,7 @@ static const char *reason_by_default(const qd_conversion *conversion, const qd_w
     const bool is_weight = conversion->is_compressed_tensors
                                ? qd_ends_with(weight->name, ".weight")
                                : !has_torch_names || strstr(weight->name, "weight");
-    return is_weight ? NULL : "not a layer's weight";
+    return is_weight ? nullptr : "not a layer's weight";
 }
 
 /* vLLM runs a fused set as one layer, so where one of it is left alone, all are. */
@@ -160,7 +158,7 @@ static qd_code note_dead_rules(const qd_conversion *conversion, qd_arena *scratc
     }
     const qd_code code = qd_model_check(conversion->rules, &request, scratch, &reply, conversion->error);
     if (code != QD_OK) {
-        conversion->error->details = NULL; /* they lie in the scratch arena */
+        conversion->error->details = nullptr; /* they lie in the scratch arena */
         return code;
     }
     for (size_t index = 0; index < reply.n_problems; index++) {
@@ -209,7 +207,7 @@ static qd_code follow_rule(qd_conversion *conversion, qd_matcher *matcher, qd_we
 static qd_code choose_by_rules(qd_conversion *conversion) {
     qd_error *error = conversion->error;
     qd_faults faults = {.lines.arena = conversion->arena};
-    qd_arena scratch = {0};
+    qd_arena scratch = {};
     const qd_code checked = note_dead_rules(conversion, &scratch, &faults);
     qd_arena_close(&scratch);
     QD_TRY(checked);
@@ -222,7 +220,7 @@ static qd_code choose_by_rules(qd_conversion *conversion) {
     }
     const bool has_forms = conversion->is_compressed_tensors && faults.count == 0;
     EACH_WEIGHT(weight, conversion) {
-        const qd_weight *leader = has_forms ? qd_fused_leader(&conversion->checkpoint, weight) : NULL;
+        const qd_weight *leader = has_forms ? qd_fused_leader(&conversion->checkpoint, weight) : nullptr;
         if (leader && leader->form != weight->form)
             qd_buffer_printf(qd_faults_add(&faults),
                              "vLLM fuses \"%s\" with \"%s\"; give both one scheme, or skip both",
@@ -234,7 +232,7 @@ static qd_code choose_by_rules(qd_conversion *conversion) {
 
 /* Explains by the largest weight that is not left alone for its role, or else by the largest of all. */
 static qd_code refuse_idle_run(const qd_conversion *conversion) {
-    const qd_weight *example = NULL;
+    const qd_weight *example = nullptr;
     size_t most = 0;
     EACH_WEIGHT(weight, conversion) {
         if (qd_is_quantized(weight))

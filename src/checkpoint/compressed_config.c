@@ -94,7 +94,7 @@ static void write_module(writer *self, int indent, const char *name) {
     }
 }
 
-/* Names the modules of a form. With NULL, those that are left alone and may be linear layers. */
+/* Names the modules of a form. With null, those that are left alone and may be linear layers. */
 static void write_modules(writer *self, int indent, const qd_form *form,
                           const bool is_by_role[QD_ROLE_COUNT]) {
     for (size_t index = 0; index < self->checkpoint->weight_count; index++) {
@@ -182,7 +182,7 @@ static void write_ignored(writer *self, const survey *found) {
     qd_buffer_text(self->text, "\"ignore\": [");
     if (!qd_checkpoint_find(self->checkpoint, "lm_head.weight"))
         write_item(self->text, 6, "lm_head", strlen("lm_head"));
-    write_modules(self, 6, NULL, found->is_by_role);
+    write_modules(self, 6, nullptr, found->is_by_role);
     for (size_t kind = 0; kind < QD_ROLE_COUNT; kind++)
         if (found->is_by_role[kind])
             write_pattern(self->text, 6, qd_roles[kind].pattern, "", 0);

@@ -4,9 +4,7 @@
 
 #define KEY "\"quantization_config\""
 
-enum {
-    DIGITS_THAT_FIT = 18
-};
+constexpr int DIGITS_THAT_FIT = 18;
 
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
@@ -76,7 +74,7 @@ static const json_t *find(json_t *object, const char *key, size_t *index) {
         if (json_object_get(part, "model_type") && (found = find(part, key, index)))
             return found;
     }
-    return NULL;
+    return nullptr;
 }
 
 const json_t *qd_config_value(const qd_config *config, const char *key, size_t index) {

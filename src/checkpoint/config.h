@@ -17,7 +17,7 @@ typedef struct {
 
 qd_code qd_config_read(const char *path, qd_arena *arena, qd_config *config, qd_error *error);
 
-/* The `index`th value of a key, at the top or in the parts of a composite model. NULL past the last. */
+/* The `index`th value of a key, at the top or in the parts of a composite model. null past the last. */
 const json_t *qd_config_value(const qd_config *config, const char *key, size_t index);
 
 /* Writes the text with `quantization`, a JSON object, as its quantization_config. */

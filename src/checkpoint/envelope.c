@@ -7,11 +7,9 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum {
-    READ_AT_ONCE = 16 << 10,
-    MOST_COLUMNS = 1 << 21, /* also of scales */
-    FOLDED_COLUMNS = 256    /* a single column is folded as this many, which vectorises */
-};
+constexpr int READ_AT_ONCE = 16 << 10;
+constexpr int MOST_COLUMNS = 1 << 21; /* also of scales */
+constexpr int FOLDED_COLUMNS = 256;   /* a single column is folded as this many, which vectorises */
 
 typedef struct {
     qd_stream *stream;
@@ -81,7 +79,7 @@ static qd_code solve_band(const folder *self, const qd_plan *plan, qd_plan *enve
                  (char *)params->zero_points.data + qd_dtype_bytes(params->zero_points.dtype, scale));
     QD_TRY(qd_convert(QD_F64, self->least, self->weight->dtype, self->input, envelope->count,
                       self->stream->error));
-    return qd_plan_run(envelope, 0, envelope->count, self->input, self->least, NULL, &(qd_tally){0},
+    return qd_plan_run(envelope, 0, envelope->count, self->input, self->least, nullptr, &(qd_tally){},
                        self->stream->error);
 }
 

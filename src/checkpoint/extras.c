@@ -33,12 +33,12 @@ static const char *reason_to_leave(const FTSENT *entry, const struct stat *targe
     if (entry->fts_info == FTS_D ? holds_other_format(name) : is_other_format(name))
         return "another format of the weights";
     if (entry->fts_info == FTS_D)
-        return NULL;
+        return nullptr;
     if (!S_ISREG(target->st_mode))
         return S_ISDIR(target->st_mode) ? "a link to a folder" : "not a regular file";
     const bool is_weights =
         qd_ends_with(name, ".safetensors") || qd_ends_with(name, ".safetensors.index.json");
-    return is_weights && entry->fts_level == 1 ? "another copy of the weights" : NULL;
+    return is_weights && entry->fts_level == 1 ? "another copy of the weights" : nullptr;
 }
 
 static bool is_rewritten(const qd_checkpoint *checkpoint, const char *name) {
@@ -83,7 +83,7 @@ static qd_code visit(const qd_checkpoint *checkpoint, FTS *walk, FTSENT *entry, 
     if (is_rewritten(checkpoint, name))
         return is_link && strcmp(name, QD_CONFIG_NAME) == 0 ? check_link(checkpoint, entry->fts_path, error)
                                                             : QD_OK;
-    struct stat target = {0};
+    struct stat target = {};
     if (!is_other_format(name) && stat(entry->fts_path, &target) != 0)
         return qd_file_unreadable(entry->fts_path, error);
     const qd_extra extra = {qd_strdup(extras->arena, name), entry->fts_info == FTS_D, (size_t)target.st_size,
@@ -101,7 +101,7 @@ static int by_name(const FTSENT **left, const FTSENT **right) {
 }
 
 qd_code qd_list_extras(qd_checkpoint *checkpoint, qd_arena *arena, qd_error *error) {
-    char *const roots[] = {(char *)checkpoint->path, NULL};
+    char *const roots[] = {(char *)checkpoint->path, nullptr};
     FTS *walk = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, by_name);
     if (!walk)
         return qd_file_unreadable(checkpoint->path, error);

@@ -106,5 +106,5 @@ qd_weight *qd_fused_leader(const qd_checkpoint *checkpoint, const qd_weight *wei
                  weight->name, sets[index].leader);
         return qd_checkpoint_find(checkpoint, name);
     }
-    return NULL;
+    return nullptr;
 }

@@ -23,7 +23,7 @@ typedef struct qd_role {
 
 extern const qd_role qd_roles[QD_ROLE_COUNT], qd_conv1d;
 
-/* Gives each matrix its role. That of an ordinary layer is NULL. */
+/* Gives each matrix its role. That of an ordinary layer is null. */
 qd_code qd_assign_roles(qd_checkpoint *checkpoint, qd_arena *arena, qd_error *error);
 
 /* The length of "a.b" in "a.b.weight", or of the whole of a name that has no such ending. */
@@ -32,5 +32,5 @@ size_t qd_module_length(const char *name);
 /* Whether the tensor may also serve as the other end of the model. */
 bool qd_may_be_tied(const qd_checkpoint *checkpoint, const qd_weight *weight);
 
-/* The first tensor of the set that vLLM fuses this one into, such as q_proj for v_proj, or NULL. */
+/* The first tensor of the set that vLLM fuses this one into, such as q_proj for v_proj, or null. */
 qd_weight *qd_fused_leader(const qd_checkpoint *checkpoint, const qd_weight *weight);

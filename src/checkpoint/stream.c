@@ -6,14 +6,12 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-enum {
-    STRIP_ELEMENTS = 128 << 10,
-    FEWEST_STRIP_ELEMENTS = 16 << 10,
-    COPIED_AT_ONCE = 256 << 10,
-    ROUND_STRIPS = 256, /* between two reports of progress */
-    ROUND_SCALES = 1 << 20,
-    CONVERTED_AT_ONCE = 1 << 16
-};
+constexpr int STRIP_ELEMENTS = 128 << 10;
+constexpr int FEWEST_STRIP_ELEMENTS = 16 << 10;
+constexpr int COPIED_AT_ONCE = 256 << 10;
+constexpr int ROUND_STRIPS = 256; /* between two reports of progress */
+constexpr int ROUND_SCALES = 1 << 20;
+constexpr int CONVERTED_AT_ONCE = 1 << 16;
 
 typedef struct transfer transfer;
 
@@ -48,8 +46,8 @@ static int64_t strip_start(const transfer *self, int64_t strip) {
 static void run_lane(void *argument, size_t lane) {
     transfer *self = argument;
     char *room = self->stream->room + lane * self->lane_bytes;
-    qd_tally tally = {0};
-    qd_error error = {0};
+    qd_tally tally = {};
+    qd_error error = {};
     int64_t strip;
     while ((strip = atomic_fetch_add(&self->next_strip, 1)) < self->end_strip) {
         const int64_t first = strip_start(self, strip), end = strip_start(self, strip + 1);
@@ -77,9 +75,8 @@ static qd_code run_round(transfer *self, int64_t first_strip, int64_t end_strip)
     return self->failed_strip < end_strip ? self->stream->error->code : QD_OK;
 }
 
-static qd_code copy_strip(transfer *self, int64_t first, int64_t end, char *room, qd_tally *tally,
+static qd_code copy_strip(transfer *self, int64_t first, int64_t end, char *room, qd_tally *,
                           qd_error *error) {
-    (void)tally;
     const size_t size = (size_t)(end - first);
     QD_TRY(qd_file_read(self->stream->input, self->from + (size_t)first, room, size, error));
     return qd_file_write(self->stream->output, self->places.elements + (size_t)first, room, size, error);
@@ -152,7 +149,7 @@ static qd_code quantize_strip(transfer *self, int64_t first, int64_t end, char *
     const size_t input_size = qd_dtype_bytes(real, end - first), size = qd_dtype_bytes(stored, end - first);
     void *codes = room + aligned(input_size);
     QD_TRY(qd_file_read(stream->input, self->from + qd_dtype_bytes(real, first), room, input_size, error));
-    qd_executor *helpers = self->lanes < (size_t)stream->executor->threads ? stream->executor : NULL;
+    qd_executor *helpers = self->lanes < (size_t)stream->executor->threads ? stream->executor : nullptr;
     QD_TRY(qd_plan_run(self->plan, first, end, room, codes, helpers, tally, error));
     if (padded_words(self))
         return write_padded_rows(self, first, end, codes, (uint32_t *)((char *)codes + aligned(size)), error);
@@ -268,7 +265,7 @@ static qd_code quantize(qd_stream *stream, qd_weight *weight, qd_plan *plan, con
                      plan->count, .weight = weight, .plan = plan,   .lock = PTHREAD_MUTEX_INITIALIZER};
     if (computed && !cut_strips(&self, true)) {
         QD_TRY(qd_stream_solve(stream, weight, plan));
-        computed = NULL;
+        computed = nullptr;
     }
     if (!computed && !cut_strips(&self, false))
         return qd_fail(stream->error, QD_TOO_LARGE, "one of its rows takes more than %d MiB",
@@ -280,12 +277,12 @@ static qd_code quantize(qd_stream *stream, qd_weight *weight, qd_plan *plan, con
 
 qd_code qd_stream_quantize(qd_stream *stream, qd_weight *weight, qd_plan *plan, const qd_places *places) {
     if (!weight->scheme)
-        return quantize(stream, weight, plan, places, NULL);
+        return quantize(stream, weight, plan, places, nullptr);
     const qd_params *params = &plan->params;
     const size_t scales_size = aligned(qd_dtype_bytes(params->scales.dtype, params->count));
     mapping computed = {.size = scales_size + qd_dtype_bytes(params->zero_points.dtype, params->count)};
-    computed.start =
-        mmap(NULL, computed.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    computed.start = mmap(nullptr, computed.size, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (computed.start == MAP_FAILED)
         return qd_fail(stream->error, QD_RESOURCE_EXHAUSTED, "no room for its scales: %m");
     qd_plan_bind(plan, computed.start, computed.start + scales_size);

@@ -5,9 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "formats/safetensors.h"
 
-enum {
-    QD_STREAM_BYTES = 96 << 20
-};
+constexpr int QD_STREAM_BYTES = 96 << 20;
 
 typedef struct qd_stream {
     qd_executor *executor;

@@ -6,9 +6,7 @@
 
 #include <fcntl.h>
 
-enum {
-    FLUSH_STEP = 8 << 20 /* bytes of input */
-};
+constexpr int FLUSH_STEP = 8 << 20; /* bytes of input */
 
 typedef struct {
     qd_stream stream;
@@ -102,7 +100,7 @@ static qd_code write_shard(writer *self, const qd_shard *shard) {
     self->stream.input = &shard->file;
     size_t first = 0;
     for (qd_weight *weight = shard->weights; weight < shard->weights + shard->count; weight++) {
-        const size_t count = parts_of(weight, (qd_tensor[QD_MOST_PARTS]){0});
+        const size_t count = parts_of(weight, (qd_tensor[QD_MOST_PARTS]){});
         QD_TRY_IN(write_weight(self, weight, frame.places + first, count), error, "tensor \"%s\"",
                   weight->name);
         tensors.items[first].clipped = weight->tally.clipped;

@@ -51,7 +51,7 @@ static void add_rows(qd_table *table, const ProtobufCMessage *message) {
 
 qd_code qd_run_info(qd_cli *cli) {
     Quantd__V1__GetInfoResponse *info;
-    QD_TRY(qd_ask(cli, NULL, &info));
+    QD_TRY(qd_ask(cli, nullptr, &info));
     if (qd_wants_json(cli))
         return qd_print_json(cli, info);
     qd_table table = qd_table_new(cli, "NAME VALUE");

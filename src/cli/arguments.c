@@ -5,9 +5,7 @@
 #include <ctype.h>
 #include <getopt.h>
 
-enum {
-    LONGEST_NAME = 32
-};
+constexpr int LONGEST_NAME = 32;
 
 /* The name nearest to a mistyped one, among those within a slip or two. */
 typedef struct {
@@ -69,7 +67,7 @@ static qd_code take_word(qd_cli *cli, const char *word, const char **group) {
         if (**group ? qd_in_group(command, *group) && !strcmp(last_word(command), word)
                     : !strcmp(command->name, word)) {
             cli->command = command;
-            cli->operation = command->operation ? qd_operation_named(command->operation) : NULL;
+            cli->operation = command->operation ? qd_operation_named(command->operation) : nullptr;
             return QD_OK;
         }
         if (!**group && *word && qd_in_group(command, word)) {
@@ -85,7 +83,7 @@ static const qd_flag *flag_at(const qd_command *command, size_t index) {
         for (const qd_flag *flag = command->flags[list]; flag->name; flag++)
             if (index-- == 0)
                 return flag;
-    return NULL;
+    return nullptr;
 }
 
 static struct option *list_options(const qd_command *command, qd_arena *arena) {
@@ -95,7 +93,7 @@ static struct option *list_options(const qd_command *command, qd_arena *arena) {
     struct option *options = QD_NEW(arena, struct option, count + 1);
     for (size_t index = 0; options && index < count; index++) {
         const qd_flag *flag = flag_at(command, index);
-        options[index] = (struct option){.name = flag->name, .has_arg = flag->placeholder != NULL};
+        options[index] = (struct option){.name = flag->name, .has_arg = flag->placeholder != nullptr};
     }
     return options;
 }
@@ -199,5 +197,5 @@ const char *qd_flag_value(const qd_cli *cli, const char *name) {
     for (size_t index = 0; index < cli->given_count; index++)
         if (strcmp(cli->given[index].flag->name, name) == 0)
             return cli->given[index].value;
-    return NULL;
+    return nullptr;
 }

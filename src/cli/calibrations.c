@@ -18,7 +18,7 @@ qd_code qd_run_list_calibrations(qd_cli *cli) {
 
 qd_code qd_run_show(qd_cli *cli) {
     Quantd__V1__GetCalibrationResponse *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     if (qd_wants_json(cli))
         return qd_print_json(cli, reply);
     if (reply->n_tensors == 0)
@@ -51,7 +51,7 @@ static void add_solution(qd_table *table, const Quantd__V1__SolvedTensor *tensor
 
 qd_code qd_run_solve(qd_cli *cli) {
     Quantd__V1__SolveResponse *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     if (qd_wants_json(cli))
         return qd_print_json(cli, reply);
     qd_table table = qd_table_new(cli, "TENSOR MIN MAX SCALE ZERO_POINT SQNR_DB CLIPPED NONFINITE IGNORED");
@@ -64,6 +64,6 @@ qd_code qd_run_solve(qd_cli *cli) {
 
 qd_code qd_run_report(qd_cli *cli) {
     Quantd__V1__GetReportResponse *page;
-    QD_TRY(qd_ask(cli, NULL, &page));
+    QD_TRY(qd_ask(cli, nullptr, &page));
     return qd_output_bytes(cli, page->data.data, page->data.len, false);
 }

@@ -20,14 +20,12 @@ typedef enum {
 /* Flags come in lists that end with an empty one. */
 typedef struct {
     const char *name;
-    const char *placeholder; /* NULL for a switch. One that ends in "..." may be repeated. */
-    const char *field;       /* of the request, which the flag sets; NULL: the command reads it itself */
+    const char *placeholder; /* null for a switch. One that ends in "..." may be repeated. */
+    const char *field;       /* of the request, which the flag sets; null: the command reads it itself */
     const char *help;
 } qd_flag;
 
-enum {
-    QD_MAX_FLAG_LISTS = 6
-};
+constexpr int QD_MAX_FLAG_LISTS = 6;
 
 typedef struct qd_cli qd_cli;
 typedef qd_code qd_command_function(qd_cli *cli);
@@ -41,7 +39,7 @@ typedef struct {
     const char *fields[3]; /* that the first operands set; a list takes all that are left */
     const qd_flag *flags[QD_MAX_FLAG_LISTS];
     bool takes_settings; /* its arguments are the daemon's settings, and reach it as operands */
-    const char *details; /* for --help, or NULL */
+    const char *details; /* for --help, or null */
     const char *example;
 } qd_command;
 
@@ -63,7 +61,7 @@ struct qd_cli {
     qd_exit status; /* set where the error's code does not tell it, or where there is no error */
 };
 
-/* The value of a flag, or NULL if it was not given. */
+/* The value of a flag, or null if it was not given. */
 const char *qd_flag_value(const qd_cli *cli, const char *name);
 
 /* The request of the command's operation, filled from flags and operands, with the user as its author. */

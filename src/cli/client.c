@@ -3,7 +3,6 @@
 #include "cli/endpoint.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 struct qd_client {
     qd_cli *cli;
@@ -11,8 +10,8 @@ struct qd_client {
     CURL *curl;
     char failure[CURL_ERROR_SIZE];
     /* Of the call in progress. */
-    qd_buffer head, body;
-    qd_output *output; /* takes the body of a success, if not NULL */
+    qd_buffer body;
+    qd_output *output; /* takes the body of a success, if not null */
     qd_code written;
 };
 
@@ -25,11 +24,6 @@ static long status_of(const qd_client *client) {
     long status = 0;
     curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &status);
     return status;
-}
-
-static size_t take_header(char *bytes, size_t size, size_t count, void *argument) {
-    qd_buffer_add(&((qd_client *)argument)->head, bytes, size * count);
-    return size * count;
 }
 
 static size_t take_body(char *bytes, size_t size, size_t count, void *argument) {
@@ -51,8 +45,6 @@ qd_code qd_client_open(qd_cli *cli, qd_client **result) {
         return qd_cli_no_room(cli);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "quantd/" QUANTD_VERSION);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->failure);
-    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, client);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, client);
     return qd_endpoint_find(cli, curl, &client->endpoint);
@@ -115,7 +107,7 @@ static qd_code set_media(qd_client *client, const qd_media *sent, const qd_media
     qd_arena *arena = client->cli->arena;
     const char *content_type = qd_sprintf(arena, "Content-Type: %s", sent->name);
     const char *accept = qd_sprintf(arena, "Accept: %s", wanted->name);
-    struct curl_slist *headers = content_type && accept ? curl_slist_append(NULL, content_type) : NULL;
+    struct curl_slist *headers = content_type && accept ? curl_slist_append(nullptr, content_type) : nullptr;
     if (!headers || !qd_arena_defer(arena, free_headers, headers) || !curl_slist_append(headers, accept))
         return qd_cli_no_room(client->cli);
     curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, headers);
@@ -127,11 +119,10 @@ static qd_code perform(qd_client *client, const char *prefix, const char *rest) 
     const char *url = qd_sprintf(cli->arena, "%s%s%s", client->endpoint.base, prefix, rest);
     if (!url)
         return qd_cli_no_room(cli);
-    client->head = client->body = (qd_buffer){.arena = cli->arena};
+    client->body = (qd_buffer){.arena = cli->arena};
     curl_easy_setopt(client->curl, CURLOPT_URL, url);
     const CURLcode result = curl_easy_perform(client->curl);
     QD_TRY(client->written);
-    QD_TRY(qd_buffer_finish(&client->head, cli->error));
     QD_TRY(qd_buffer_finish(&client->body, cli->error));
     if (result != CURLE_OK)
         return explain_failure(client, result);
@@ -202,17 +193,12 @@ qd_code qd_client_transfer(qd_client *client, const qd_transfer *transfer) {
     return perform(client, client->cli->operation->route, query.data);
 }
 
-/* curl_easy_header would do, but is newer than Ubuntu 22.04's libcurl. */
 const char *qd_client_header(qd_client *client, const char *name) {
-    const size_t length = strlen(name);
-    for (const char *line = client->head.data; (line = strchr(line, '\n'));) {
-        if (strncasecmp(++line, name, length) != 0 || line[length] != ':')
-            continue;
-        line += length + 1 + strspn(line + length + 1, " ");
-        char *decoded = curl_easy_unescape(client->curl, line, (int)strcspn(line, "\r\n"), NULL);
-        const char *value = decoded ? qd_strdup(client->cli->arena, decoded) : NULL;
-        curl_free(decoded);
-        return value;
-    }
-    return NULL;
+    struct curl_header *header;
+    if (curl_easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+        return nullptr;
+    char *decoded = curl_easy_unescape(client->curl, header->value, 0, nullptr);
+    const char *value = decoded ? qd_strdup(client->cli->arena, decoded) : nullptr;
+    curl_free(decoded);
+    return value;
 }

@@ -14,7 +14,7 @@ qd_code qd_client_open(qd_cli *cli, qd_client **client);
 /* Calls an RPC method. `reply` is the address of a pointer to the method's reply. */
 qd_code qd_client_call(qd_client *client, const char *method, const void *request, void *reply);
 
-/* Calls the command's own operation on a new client. With `request` NULL, it is qd_make_request's. */
+/* Calls the command's own operation on a new client. With `request` null, it is qd_make_request's. */
 qd_code qd_ask(qd_cli *cli, const void *request, void *reply);
 
 /* The same for a list: gives its last page, with the items of all pages in its first field. */
@@ -43,5 +43,5 @@ qd_code qd_client_transfer(qd_client *client, const qd_transfer *transfer);
 /* Refuses a last reply of any other type, such as a web server's page. */
 qd_code qd_client_expect(qd_client *client, const qd_media *media);
 
-/* A header of the last reply, percent-decoded, or NULL. */
+/* A header of the last reply, percent-decoded, or null. */
 const char *qd_client_header(qd_client *client, const char *name);

@@ -2,24 +2,24 @@
 
 #include "cli/client.h"
 
-#define FLAGS(...) ((const qd_flag[]){__VA_ARGS__, {0}})
+#define FLAGS(...) ((const qd_flag[]){__VA_ARGS__, {}})
 
 // clang-format off
-static const qd_flag json[] = {{"json", NULL, NULL, "print JSON, for scripts"}, {0}};
+static const qd_flag json[] = {{"json", nullptr, nullptr, "print JSON, for scripts"}, {}};
 
 static const qd_flag remote[] = {
-    {"url", "URL", NULL, "the daemon: http://, https:// or unix:PATH (QUANTD_URL, or " QD_DEFAULT_URL ")"},
-    {"token-file", "FILE", NULL, "holds the bearer token (or set QUANTD_TOKEN)"},
-    {"ca-file", "FILE", NULL, "trust these certificates, not the system's (QUANTD_CA_FILE)"},
-    {"timeout", "SECONDS", NULL, "give up on a call, or on a file that has stalled (60)"},
-    {0}};
+    {"url", "URL", nullptr, "the daemon: http://, https:// or unix:PATH (QUANTD_URL, or " QD_DEFAULT_URL ")"},
+    {"token-file", "FILE", nullptr, "holds the bearer token (or set QUANTD_TOKEN)"},
+    {"ca-file", "FILE", nullptr, "trust these certificates, not the system's (QUANTD_CA_FILE)"},
+    {"timeout", "SECONDS", nullptr, "give up on a call, or on a file that has stalled (60)"},
+    {}};
 
 static const qd_flag writing[] = {
     {"if-version", "N", "if_version", "write only if this is the latest version; 0: if there is none"},
     {"author", "NAME", "author", "who is recorded with the version (your user name)"},
-    {0}};
+    {}};
 
-static const qd_flag output[] = {{"output", "FILE", NULL, "write here, not to standard output"}, {0}};
+static const qd_flag output[] = {{"output", "FILE", nullptr, "write here, not to standard output"}, {}};
 
 /* A field that starts with a dot is in `params` beside --scale, and otherwise in `scheme`. */
 static const qd_flag parameters[] = {
@@ -32,61 +32,61 @@ static const qd_flag parameters[] = {
     {"storage-max", "N", "params.storage_max", "and this highest code"},
     {"type", "TEXT", "type", "use this MLIR type, such as '!quant.uniform<i8:f32, 0.5:3>'"},
     {"model", "MODEL", "model", "send the file to the daemon, which looks each tensor up in this model"},
-    {"allow-missing", NULL, "allow_missing", "leave tensors that the model does not know as they are"},
+    {"allow-missing", nullptr, "allow_missing", "leave tensors that the model does not know as they are"},
     {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (the model's, or onnx)"},
-    {0}};
+    {}};
 
 static const qd_flag quantizing[] = {
     {"block-size", "N", "scheme.block_size", "compute a scale for each group of N along --axis (-1)"},
-    {"symmetric", NULL, "scheme.symmetric", "compute a range that is centered on zero"},
-    {"narrow-range", NULL, "scheme.narrow_range", "give up the lowest code"},
+    {"symmetric", nullptr, "scheme.symmetric", "compute a range that is centered on zero"},
+    {"narrow-range", nullptr, "scheme.narrow_range", "give up the lowest code"},
     {"method", "NAME", "scheme.method", "how a range is computed (minmax)"},
     {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round computed scales to this dtype (f32)"},
     {"nan", "error|zero", "nan", "what a NaN is (error)"},
-    {"measure", NULL, "measure", "report each tensor's ratio of signal to noise"},
-    {0}};
+    {"measure", nullptr, "measure", "report each tensor's ratio of signal to noise"},
+    {}};
 
 static const qd_flag converting[] = {
-    {"rules", "FILE", NULL, "a Model document that decides each tensor"},
-    {"model", "MODEL", NULL, "the same, fetched from the daemon"},
+    {"rules", "FILE", nullptr, "a Model document that decides each tensor"},
+    {"model", "MODEL", nullptr, "the same, fetched from the daemon"},
     {"storage", "TYPE", "scheme.storage", "such as i4, i8 or f8E4M3FN"},
     {"block-size", "N", "scheme.block_size", "a scale for each group of N in a row (128 below 8 bits, else the row)"},
     {"block-shape", "N,N", "scheme.block_shape", "a scale for each tile of this shape; 0 is a whole axis"},
     {"axis", "N", "scheme.axis", "a scale for each index along this axis, or the axis of the groups"},
-    {"symmetric", NULL, "scheme.symmetric", "compute a range that is centered on zero"},
-    {"narrow-range", NULL, "scheme.narrow_range", "give up the lowest code"},
+    {"symmetric", nullptr, "scheme.symmetric", "compute a range that is centered on zero"},
+    {"narrow-range", nullptr, "scheme.narrow_range", "give up the lowest code"},
     {"method", "NAME", "scheme.method", "minmax, or mse for less error (minmax)"},
     {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round scales to this dtype (the tensor's)"},
     {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (the rules', or onnx)"},
     {"nan", "error|zero", "nan", "what a NaN is (error)"},
-    {"format", "NAME", NULL, "compressed-tensors (for a folder) or safetensors (for a file)"},
-    {"activations", "dynamic", NULL, "have the runtime quantize the inputs of 8-bit layers too"},
-    {"dry-run", NULL, NULL, "list what would become of each tensor, and write nothing"},
-    {0}};
+    {"format", "NAME", nullptr, "compressed-tensors (for a folder) or safetensors (for a file)"},
+    {"activations", "dynamic", nullptr, "have the runtime quantize the inputs of 8-bit layers too"},
+    {"dry-run", nullptr, nullptr, "list what would become of each tensor, and write nothing"},
+    {}};
 
 static const qd_flag lone_tensor[] = {
     {"dtype", "DTYPE", "dtype", "of a .bin input, or of packed codes or bf16 in a .npy"},
     {"shape", "N,N", "shape", "of a .bin input, or of packed codes in a .npy"},
     {"name", "NAME", "name", "of the tensor in a .npy or .bin input (tensor)"},
-    {0}};
+    {}};
 
 static const qd_flag solving[] = {
     {"storage", "TYPE", "scheme.storage", "i1 to i32, u1 to u32, f8E4M3FN or f8E5M2 (i8)"},
     {"method", "NAME", "scheme.method", "minmax, percentile, entropy or mse (minmax)"},
     {"percentile", "X", "scheme.percentile", "the share of values that --method percentile keeps (99.99)"},
-    {"symmetric", NULL, "scheme.symmetric", "center the range on zero"},
-    {"narrow-range", NULL, "scheme.narrow_range", "give up the lowest code"},
+    {"symmetric", nullptr, "scheme.symmetric", "center the range on zero"},
+    {"narrow-range", nullptr, "scheme.narrow_range", "give up the lowest code"},
     {"axis", "N", "scheme.axis", "a scale for each channel that was kept along this axis"},
     {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round scales to this dtype (f32)"},
     {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (a model's, or onnx)"},
-    {0}};
+    {}};
 
 #define TENSOR_FILES "IN and OUT end in .safetensors, .npy, .json or .bin. Only --model needs a daemon."
 #define REFERENCE "MODEL is NAME for the latest version, NAME@VERSION or NAME@LABEL."
 
 const qd_command qd_commands[] = {
     {"quantize", "IN OUT", "Turn a file of real tensors into codes", qd_run_tensors, "Quantize",
-     .flags = {parameters, quantizing, FLAGS({"packed", NULL, "packed", "pack 2- and 4-bit codes"}),
+     .flags = {parameters, quantizing, FLAGS({"packed", nullptr, "packed", "pack 2- and 4-bit codes"}),
                lone_tensor, json, remote},
      .details = TENSOR_FILES "\nScales are computed from the data, unless --scale, --type or --model gives them.",
      .example = "quantd quantize model.safetensors int4.safetensors --storage i4 --block-size 32 --packed"},
@@ -117,27 +117,27 @@ const qd_command qd_commands[] = {
      .flags = {json, remote},
      .example = "quantd models versions resnet"},
     {"models put", "NAME FILE", "Store a document as a model's next version", qd_run_put, "PutModel", {"model"},
-     .flags = {FLAGS({"format", "NAME", NULL, "json, text or binary (by FILE's extension)"},
+     .flags = {FLAGS({"format", "NAME", nullptr, "json, text or binary (by FILE's extension)"},
                      {"profile", "NAME", "profile", "onnx, torch or tflite, in place of the document's"}),
                writing, json, remote},
      .details = "FILE is a Model or a QuantizationInfo; - is standard input, in JSON unless --format is given.",
      .example = "quantd models put resnet ranges.txtpb --profile tflite"},
     {"models get", "MODEL", "Print a model's document", qd_run_get, "GetModel", {"model"},
-     .flags = {FLAGS({"format", "NAME", NULL, "json, text or binary (by --output's extension, or json)"}),
+     .flags = {FLAGS({"format", "NAME", nullptr, "json, text or binary (by --output's extension, or json)"}),
                output, json, remote},
      .details = REFERENCE,
      .example = "quantd models get resnet@prod --format text"},
     {"models resolve", "MODEL TENSOR...", "Show the parameters that tensors get", qd_run_resolve, "Resolve",
      {"model", "names"},
-     .flags = {FLAGS({"allow-missing", NULL, "allow_missing", "list unknown names instead of failing"}),
+     .flags = {FLAGS({"allow-missing", nullptr, "allow_missing", "list unknown names instead of failing"}),
                json, remote},
      .details = REFERENCE,
      .example = "quantd models resolve resnet conv1/weights conv1/Relu"},
     {"models force", "NAME [TENSOR SCALE ZERO_POINT]...", "Pin tensors to a scale and zero point", qd_run_force,
      "Force", {"model"},
-     .flags = {FLAGS({"file", "FILE", NULL, "take forced and copied parameters from a workflow of ONE's onecc"},
-                     {"workflow", "NAME", NULL, "which workflow, if the file has several"},
-                     {"step", "NAME...", NULL, "take only this step of it; may be repeated"}),
+     .flags = {FLAGS({"file", "FILE", nullptr, "take forced and copied parameters from a workflow of ONE's onecc"},
+                     {"workflow", "NAME", nullptr, "which workflow, if the file has several"},
+                     {"step", "NAME...", nullptr, "take only this step of it; may be repeated"}),
                writing, json, remote},
      .details = "All of it becomes one new version, or nothing is changed. Pins outlive later versions.\n"
                 "`quantd models force NAME FILE` is short for --file FILE.",
@@ -153,7 +153,7 @@ const qd_command qd_commands[] = {
      .example = "quantd models diff resnet @prod"},
     {"models check", "MODEL", "Find dead entries, unresolved tensors and what a target cannot run", qd_run_check,
      "CheckModel", {"model"},
-     .flags = {FLAGS({"tensors", "FILE", NULL, "check against this safetensors file's header"},
+     .flags = {FLAGS({"tensors", "FILE", nullptr, "check against this safetensors file's header"},
                      {"target", "NAME", "target", "onnx, tflite, mlir or compressed-tensors"}),
                json, remote},
      .details = "Exits with 8 if there are problems.",
@@ -211,17 +211,17 @@ const qd_command qd_commands[] = {
      .flags = {json, remote},
      .example = "quantd info --json"},
     {"backup", "OUT", "Copy the store, also while the daemon runs", qd_run_backup,
-     .flags = {FLAGS({"data-dir", "DIR", NULL, "the daemon's data directory (as for serve)"},
-                     {"config", "FILE", NULL, "the daemon's settings, which name it"})},
+     .flags = {FLAGS({"data-dir", "DIR", nullptr, "the daemon's data directory (as for serve)"},
+                     {"config", "FILE", nullptr, "the daemon's settings, which name it"})},
      .details = "OUT must not exist. To restore it, copy it to quantd.db in a new, empty data directory.",
      .example = "quantd backup monday.db --data-dir /var/lib/quantd"},
     {"migrate", "", "Copy the store into PostgreSQL, whole", qd_run_migrate,
-     .flags = {FLAGS({"data-dir", "DIR", NULL, "the daemon's data directory (as for serve)"},
-                     {"database", "URL", NULL, "an empty database (as for serve)"},
-                     {"config", "FILE", NULL, "the daemon's settings, which name both"})},
+     .flags = {FLAGS({"data-dir", "DIR", nullptr, "the daemon's data directory (as for serve)"},
+                     {"database", "URL", nullptr, "an empty database (as for serve)"},
+                     {"config", "FILE", nullptr, "the daemon's settings, which name both"})},
      .details = "Stop the daemon first. Either everything is copied or nothing, and quantd.db stays where it is.",
      .example = "quantd migrate --data-dir /var/lib/quantd --database postgresql://quantd@db/quantd"},
     {"version", "", "Print this program's version", qd_run_version,
      .example = "quantd --version"},
-    {0}};
+    {}};
 // clang-format on

@@ -11,9 +11,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-enum {
-    USUAL_GROUP = 128
-};
+constexpr int USUAL_GROUP = 128;
 
 typedef struct {
     qd_sink sink;
@@ -23,7 +21,7 @@ typedef struct {
 } destination;
 
 static qd_code check_sources(qd_cli *cli) {
-    const char *source = NULL;
+    const char *source = nullptr;
     bool is_scheme = false;
     for (const qd_given *given = cli->given; given < cli->given + cli->given_count; given++) {
         const qd_flag *flag = given->flag;
@@ -48,7 +46,7 @@ static qd_code read_format(qd_cli *cli, qd_conversion *conversion) {
         return qd_misuse(cli, "--activations is \"%.64s\"; it must be dynamic", activations);
     if (activations && !conversion->is_compressed_tensors)
         return qd_misuse(cli, "--activations needs --format compressed-tensors");
-    conversion->has_dynamic_activations = activations != NULL;
+    conversion->has_dynamic_activations = activations != nullptr;
     if (qd_writes_folder(conversion) && qd_ends_with(cli->operands[1], ".safetensors"))
         return qd_misuse(cli, "the output is a folder, so it should not be called %s", cli->operands[1]);
     return QD_OK;
@@ -170,7 +168,7 @@ qd_code qd_run_convert(qd_cli *cli) {
     if (conversion.scheme && conversion.scheme->block_size != asked_group)
         fprintf(stderr, "quantd: using groups of %lld, since %lld does not divide the rows of some weights\n",
                 (long long)conversion.scheme->block_size, (long long)asked_group);
-    const bool is_dry = qd_flag_value(cli, "dry-run") != NULL;
+    const bool is_dry = qd_flag_value(cli, "dry-run") != nullptr;
     if (!is_dry)
         QD_TRY(write_output(cli, &conversion));
     return qd_report_conversion(cli, &conversion, is_dry);

@@ -6,9 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum {
-    WORST_SHOWN = 5
-};
+constexpr int WORST_SHOWN = 5;
 
 /* Tensors that are treated alike. */
 typedef struct {

@@ -16,7 +16,7 @@ static void add_name(qd_names *names, const char *name, size_t index) {
     qd_names_add(names, name, strlen(name), index);
 }
 
-/* A copy of a list of messages with room for `more`, or NULL. */
+/* A copy of a list of messages with room for `more`, or null. */
 static void *with_room(const void *list, size_t count, size_t more, qd_arena *arena) {
     void *longer = QD_NEW(arena, void *, count + more);
     return longer && count ? memcpy(longer, list, count * sizeof(void *)) : longer;
@@ -69,7 +69,7 @@ static qd_code resolve_all(editor *state, const Quantd__V1__ForceRequest *force,
 
 static const Quantd__V1__ResolvedTensor *resolution_of(const editor *state, const char *name) {
     const size_t index = qd_names_find(&state->resolved, name, strlen(name));
-    return index == QD_NO_INDEX ? NULL : state->resolutions[index];
+    return index == QD_NO_INDEX ? nullptr : state->resolutions[index];
 }
 
 static const char *storage_of(const Quantd__V1__ResolvedTensor *tensor) {

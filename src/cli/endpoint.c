@@ -9,22 +9,20 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-enum {
-    CONNECT_SECONDS = 10,
-    DEFAULT_TIMEOUT_SECONDS = 60,
-    MOST_TIMEOUT_SECONDS = 86400
-};
+constexpr int CONNECT_SECONDS = 10;
+constexpr int DEFAULT_TIMEOUT_SECONDS = 60;
+constexpr int MOST_TIMEOUT_SECONDS = 86400;
 
 static const char *flag_or_variable(const qd_cli *cli, const char *flag, const char *variable) {
     const char *value = qd_flag_value(cli, flag);
     value = value ? value : getenv(variable);
-    return value && *value ? value : NULL;
+    return value && *value ? value : nullptr;
 }
 
 static qd_code use_url(qd_cli *cli, CURL *curl, qd_endpoint *endpoint) {
     const char *url = endpoint->name;
     CURLU *parts = curl_url();
-    char *host = NULL;
+    char *host = nullptr;
     const bool is_http = strncmp(url, "http://", 7) == 0 || strncmp(url, "https://", 8) == 0;
     const bool is_valid = is_http && !strpbrk(url, "?#") && parts &&
                           curl_url_set(parts, CURLUPART_URL, url, CURLU_DISALLOW_USER) == CURLUE_OK &&
@@ -94,7 +92,7 @@ qd_code qd_endpoint_find(qd_cli *cli, CURL *curl, qd_endpoint *endpoint) {
     }
     if (authorities) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+        curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
     }
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     QD_TRY(find_timeout(cli, &endpoint->timeout_seconds));

@@ -4,15 +4,13 @@
 #include "cli/commands.h"
 #include "server/config.h"
 
-enum {
-    COMMAND_WIDTH = 16,
-    FLAG_WIDTH = 24
-};
+constexpr int COMMAND_WIDTH = 16;
+constexpr int FLAG_WIDTH = 24;
 
 void qd_describe_group(const char *group, FILE *output) {
     fprintf(output, "Usage: quantd %s%sCOMMAND [ARGUMENT]... [FLAG]...\n\nCommands:\n", group,
             *group ? " " : "");
-    const char *example = NULL;
+    const char *example = nullptr;
     for (const qd_command *command = qd_commands; command->name; command++) {
         if (!qd_in_group(command, group))
             continue;

@@ -7,9 +7,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-enum {
-    READ_STEP = 64 * 1024
-};
+constexpr int READ_STEP = 64 * 1024;
 
 typedef struct {
     const char *name;
@@ -28,19 +26,19 @@ static const format_name document_formats[] = {{"json", QD_MEDIA_JSON},
                                                {"binpb", QD_MEDIA_PROTO},
                                                {"pb", QD_MEDIA_PROTO},
                                                {"bin", QD_MEDIA_PROTO},
-                                               {0}};
+                                               {}};
 
 static const format_name tensor_formats[] = {{"safetensors", QD_MEDIA_SAFETENSORS},
                                              {"npy", QD_MEDIA_NPY},
                                              {"json", QD_MEDIA_JSON},
                                              {"bin", QD_MEDIA_BARE},
-                                             {0}};
+                                             {}};
 
 static const qd_media *find_format(const format_name *formats, const char *name) {
     for (; formats->name; formats++)
         if (strcasecmp(formats->name, name) == 0)
             return &qd_media_types[formats->media];
-    return NULL;
+    return nullptr;
 }
 
 static const char *extension_of(const char *path) {

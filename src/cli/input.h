@@ -24,7 +24,7 @@ qd_code qd_input_message(qd_cli *cli, const char *path, const qd_media *media,
 /* The tensors of a safetensors file, without their elements. */
 qd_code qd_input_tensors(qd_cli *cli, const char *path, qd_tensors *tensors);
 
-/* A document's format: by --format, else by the extension of `path`, and JSON if that is NULL or "-". */
+/* A document's format: by --format, else by the extension of `path`, and JSON if that is null or "-". */
 qd_code qd_document_format(qd_cli *cli, const char *path, const qd_media **media);
 
 /* The same for a command whose --format means something else. */

@@ -44,7 +44,7 @@ qd_code qd_local_workers(qd_cli *cli, qd_executor **executor) {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
     const qd_code code = qd_workers_start(workers, qd_default_workers(), cli->error);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
     QD_TRY(code);
     *executor = &workers->executor;
     return qd_arena_defer(cli->arena, stop_workers, workers) ? QD_OK : qd_cli_no_room(cli);

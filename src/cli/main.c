@@ -48,8 +48,8 @@ static qd_code run(qd_cli *cli, const char *group) {
 }
 
 int main(int count, char **arguments) {
-    qd_arena arena = {0};
-    qd_error error = {0};
+    qd_arena arena = {};
+    qd_error error = {};
     qd_cli cli = {.arena = &arena, .error = &error};
     const char *group;
     if (qd_parse_arguments(&cli, count, arguments, &group) != QD_OK || run(&cli, group) != QD_OK)

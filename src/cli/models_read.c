@@ -5,9 +5,7 @@
 #include "cli/print.h"
 #include "formats/fields.h"
 
-enum {
-    MOST_SCALES_SHOWN = 2
-};
+constexpr int MOST_SCALES_SHOWN = 2;
 
 qd_code qd_run_list(qd_cli *cli) {
     ProtobufCMessage *all;
@@ -30,7 +28,7 @@ qd_code qd_run_get(qd_cli *cli) {
     if (!qd_wants_json(cli))
         QD_TRY(qd_document_format(cli, qd_flag_value(cli, "output"), &media));
     Quantd__V1__GetModelResponse *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     qd_buffer text = {.arena = cli->arena};
     if (reply->document)
         media->write(&reply->document->base, &text);
@@ -42,7 +40,7 @@ qd_code qd_run_get(qd_cli *cli) {
 
 qd_code qd_run_export(qd_cli *cli) {
     Quantd__V1__ExportResponse *file;
-    QD_TRY(qd_ask(cli, NULL, &file));
+    QD_TRY(qd_ask(cli, nullptr, &file));
     const qd_media *media = qd_media_find(file->content_type, strlen(file->content_type));
     return qd_output_bytes(cli, file->data.data, file->data.len, media && media->write == qd_binary_write);
 }
@@ -77,7 +75,7 @@ static void write_resolution(qd_buffer *text, const Quantd__V1__ResolvedTensor *
 
 qd_code qd_run_resolve(qd_cli *cli) {
     Quantd__V1__ResolveResponse *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     if (qd_wants_json(cli))
         return qd_print_json(cli, reply);
     qd_table table = qd_table_new(cli, "TENSOR SOURCE ENTRY PARAMETERS");
@@ -96,7 +94,7 @@ qd_code qd_run_resolve(qd_cli *cli) {
 
 qd_code qd_run_diff(qd_cli *cli) {
     Quantd__V1__DiffResponse *diff;
-    QD_TRY(qd_ask(cli, NULL, &diff));
+    QD_TRY(qd_ask(cli, nullptr, &diff));
     const bool profile_changed = strcmp(diff->profile_before, diff->profile_after) != 0;
     if (diff->n_changes || profile_changed)
         cli->status = QD_EXIT_DIFFERENT;

@@ -63,26 +63,26 @@ qd_code qd_run_force(qd_cli *cli) {
 
 qd_code qd_run_unforce(qd_cli *cli) {
     Quantd__V1__WriteModelResponse *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     return show_version(cli, reply);
 }
 
 qd_code qd_run_label(qd_cli *cli) {
     Quantd__V1__SetLabelResponse *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     return qd_wants_json(cli) ? qd_print_json(cli, reply)
                               : qd_say(cli, "The label %s is on %s.", reply->label, reply->model);
 }
 
 qd_code qd_run_unlabel(qd_cli *cli) {
     ProtobufCMessage *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     return qd_wants_json(cli) ? qd_print_json(cli, reply)
                               : qd_say(cli, "%s has no label %s now.", cli->operands[0], cli->operands[1]);
 }
 
 qd_code qd_run_delete(qd_cli *cli) {
     ProtobufCMessage *reply;
-    QD_TRY(qd_ask(cli, NULL, &reply));
+    QD_TRY(qd_ask(cli, nullptr, &reply));
     return qd_wants_json(cli) ? qd_print_json(cli, reply) : qd_say(cli, "Deleted %s.", cli->operands[0]);
 }

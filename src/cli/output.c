@@ -22,21 +22,20 @@ typedef struct leftover {
 
 static leftover *_Atomic leftovers;
 
-static void remove_leftovers(void *unused) {
-    (void)unused;
+static void remove_leftovers(void *) {
     for (const leftover *item = leftovers; item; item = item->next)
         if (unlink(item->path) != 0)
             rmdir(item->path);
-    leftovers = NULL;
+    leftovers = nullptr;
 }
 
 static void remove_and_end(int number) {
-    remove_leftovers(NULL);
+    remove_leftovers(nullptr);
     signal(number, SIG_DFL);
     raise(number);
 }
 
-static void catch_signals(void) {
+static void catch_signals() {
     static const int ending[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE};
     for (size_t index = 0; index < QD_COUNT(ending); index++)
         if (signal(ending[index], remove_and_end) == SIG_IGN) /* as under nohup */
@@ -50,7 +49,7 @@ static void catch_signals(void) {
 static qd_code note_leftover(qd_cli *cli, const char *directory, const char *name, char **path) {
     leftover *item = QD_NEW(cli->arena, leftover, 1);
     *path = qd_sprintf(cli->arena, "%s/%s", directory, name);
-    if (!item || !*path || (!leftovers && !qd_arena_defer(cli->arena, remove_leftovers, NULL)))
+    if (!item || !*path || (!leftovers && !qd_arena_defer(cli->arena, remove_leftovers, nullptr)))
         return qd_cli_no_room(cli);
     *item = (leftover){*path, leftovers};
     leftovers = item;
@@ -72,7 +71,7 @@ static qd_code refuse_existing(qd_cli *cli, const char *path) {
     return qd_fail(cli->error, QD_ABORTED, "%s exists already; choose another name", path);
 }
 
-static mode_t current_umask(void) {
+static mode_t current_umask() {
     const mode_t mask = umask(0);
     umask(mask);
     return mask;
@@ -181,7 +180,7 @@ qd_code qd_output_add(qd_cli *cli, qd_output *output, const char *name, bool is_
     if (is_folder)
         return mkdir(path, 0777) == 0 ? QD_OK : unwritable(cli, output->path);
     FILE *last = output->stream;
-    output->stream = NULL;
+    output->stream = nullptr;
     if (last && fclose(last) != 0)
         return unwritable(cli, output->path);
     output->stream = fopen(path, "wxe");

@@ -8,7 +8,7 @@
 #include <unistr.h>
 #include <uniwidth.h>
 
-/* Writes text unless `stream` is NULL, and gives the columns that it takes. */
+/* Writes text unless `stream` is null, and gives the columns that it takes. */
 static size_t show(FILE *stream, const char *text, size_t size) {
     size_t width = 0;
     const char *unwritten = text, *end = text + size;
@@ -119,7 +119,7 @@ qd_code qd_table_print(qd_cli *cli, qd_table *table) {
         return QD_OK;
     const char *cell = table->cells.data + 1;
     for (size_t index = 0; index < table->count; index++, cell += strlen(cell) + 1) {
-        const size_t width = show(NULL, cell, strlen(cell)), column = index % table->columns;
+        const size_t width = show(nullptr, cell, strlen(cell)), column = index % table->columns;
         widths[column] = QD_MAX(widths[column], width);
     }
     cell = table->cells.data + 1;

@@ -10,12 +10,12 @@
 void qd_print_lines(FILE *stream, const char *text);
 
 /* Prints one line on standard output. */
-qd_code qd_say(qd_cli *cli, const char *format, ...) __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]] qd_code qd_say(qd_cli *cli, const char *format, ...);
 
 qd_code qd_print_json(qd_cli *cli, const void *message);
 
 static inline bool qd_wants_json(const qd_cli *cli) {
-    return qd_flag_value(cli, "json") != NULL;
+    return qd_flag_value(cli, "json") != nullptr;
 }
 
 static inline const char *qd_plural(size_t count) {

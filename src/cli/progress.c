@@ -6,10 +6,8 @@
 #include <unistd.h>
 #include <uv.h>
 
-enum {
-    REDRAW_NANOSECONDS = 100 * 1000 * 1000,
-    BAR_WIDTH = 24
-};
+constexpr int REDRAW_NANOSECONDS = 100 * 1000 * 1000;
+constexpr int BAR_WIDTH = 24;
 
 void qd_progress_show(qd_progress *bar, size_t done, size_t total) {
     const uint64_t now = uv_hrtime();
@@ -22,7 +20,7 @@ void qd_progress_show(qd_progress *bar, size_t done, size_t total) {
     bar->drawn = now;
     const double share = QD_MIN((double)done / (double)total, 1);
     const unsigned left = (unsigned)((double)(now - bar->started) / 1e9 * (1 - share) / share + 0.5);
-    char cells[BAR_WIDTH + 1] = {0}, line[160];
+    char cells[BAR_WIDTH + 1] = {}, line[160];
     memset(cells, '#', (size_t)(share * BAR_WIDTH));
     const int length = snprintf(line, sizeof line, "%3d%% [%-*s] %s of %s", (int)(share * 100), BAR_WIDTH,
                                 cells, qd_size_text(done).text, qd_size_text(total).text);
@@ -34,5 +32,5 @@ void qd_progress_show(qd_progress *bar, size_t done, size_t total) {
 void qd_progress_clear(qd_progress *bar) {
     if (bar->drawn)
         fputs("\r\033[K", stderr);
-    *bar = (qd_progress){0};
+    *bar = (qd_progress){};
 }

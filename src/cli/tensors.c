@@ -4,9 +4,8 @@
 #include "cli/local.h"
 #include "cli/summary.h"
 
-enum {
-    PART_SIZE = 4 << 20 /* enough to share among workers, and still in the cache when they get to it */
-};
+/* enough to share among workers, and still in the cache when they get to it */
+constexpr int PART_SIZE = 4 << 20;
 
 static bool is_operation(const qd_cli *cli, const char *name) {
     return strcmp(cli->operation->name, name) == 0;
@@ -16,22 +15,22 @@ static bool holds_one_tensor(const qd_media *media) {
     return media->file && media->file->holds_one_tensor;
 }
 
-/* The first flag that was given for a field that starts so, or NULL. */
+/* The first flag that was given for a field that starts so, or null. */
 static const char *flag_for(const qd_cli *cli, const char *start) {
     for (const qd_given *given = cli->given; given < cli->given + cli->given_count; given++)
         if (given->flag->field && strncmp(given->flag->field, start, strlen(start)) == 0)
             return given->flag->name;
-    return NULL;
+    return nullptr;
 }
 
 /* Finds which of the request's params, scheme, type and model the flags give, or "" for none. */
 static qd_code choose_source(qd_cli *cli, const char **source) {
     static const char *const sources[] = {"params", "scheme", "type", "model"};
-    const char *chosen_by = NULL, *shared = flag_for(cli, ".");
+    const char *chosen_by = nullptr, *shared = flag_for(cli, ".");
     *source = "";
     for (size_t index = 0; index < QD_COUNT(sources); index++) {
         const char *flag = flag_for(cli, sources[index]);
-        const char *rival = chosen_by ? chosen_by : index >= 2 ? shared : NULL;
+        const char *rival = chosen_by ? chosen_by : index >= 2 ? shared : nullptr;
         if (flag && rival)
             return qd_misuse(cli, "--%s does not go with --%s", rival, flag);
         if (flag) {
@@ -156,7 +155,7 @@ static qd_code run_on_daemon(qd_cli *cli, const qd_transfer *job, qd_summary *su
 }
 
 qd_code qd_run_tensors(qd_cli *cli) {
-    qd_transfer job = {0};
+    qd_transfer job = {};
     const char *source;
     QD_TRY(qd_tensors_format(cli, cli->operands[0], &job.input_media));
     QD_TRY(qd_tensors_format(cli, cli->operands[1], &job.output_media));

@@ -5,9 +5,7 @@
 
 #include <strings.h>
 
-enum {
-    MOST_COLUMNS = 3
-};
+constexpr int MOST_COLUMNS = 3;
 
 /* A switch of one-quantize, and the options that go with it: each has one value, or a list of them. */
 typedef struct {
@@ -19,7 +17,7 @@ static const action force = {"force_quantparam", {"tensor_name", "scale", "zero_
 static const action copy = {"copy_quantparam", {"src_tensor_name", "dst_tensor_name"}};
 
 /* These are about ONE's files and logs, whose place the model takes. */
-static const char *const incidental[] = {"input_path", "output_path", "verbose", NULL};
+static const char *const incidental[] = {"input_path", "output_path", "verbose", nullptr};
 
 typedef struct {
     qd_cli *cli;
@@ -53,7 +51,7 @@ static bool is_on(const json_t *options, const action *wanted) {
 }
 
 static size_t column_length(const json_t *column) {
-    return json_is_array(column) ? json_array_size(column) : column != NULL;
+    return json_is_array(column) ? json_array_size(column) : column != nullptr;
 }
 
 /* onecc takes every value as a string. Numbers are taken too. */

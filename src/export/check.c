@@ -5,7 +5,7 @@
 
 typedef struct {
     const qd_model *model;
-    const qd_target *target;   /* or NULL */
+    const qd_target *target;   /* or null */
     bool *is_live, *is_weight; /* for each entry */
     bool *pin_is_live;
     qd_matcher matcher;
@@ -57,7 +57,7 @@ static qd_code check_fit_and_target(checker *state, const qd_resolution *says,
         return QD_OK;
     qd_subject subject = {.name = tensor->name,
                           .scheme = says->scheme,
-                          .shape = tensor->has_shape ? &tensor->shape : NULL,
+                          .shape = tensor->has_shape ? &tensor->shape : nullptr,
                           .is_weight = says->entry != QD_NO_INDEX && state->is_weight[says->entry]};
     if (fit(state, says, tensor->dtype, &subject) != QD_OK)
         return report(state, "shape_mismatch", says->entry, tensor->name, state->error->message);

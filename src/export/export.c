@@ -63,7 +63,7 @@ qd_code qd_model_export(const qd_model *model, const Quantd__V1__ExportRequest *
     qd_export export = {
         .model = model, .matcher.arena = arena, .refused.lines.arena = arena, .arena = arena, .error = error};
     qd_buffer file = {.arena = arena};
-    ProtobufCMessage *message = NULL;
+    ProtobufCMessage *message = nullptr;
     QD_TRY(qd_export_flatten(&export));
     QD_TRY(format->to_text ? format->to_text(&export, &file) : format->to_message(&export, &message));
     QD_TRY(qd_faults_finish(&export.refused, QD_FAILED_PRECONDITION, error,

@@ -56,11 +56,10 @@ static void write_ends(const qd_params *params, int rank, bool is_max, qd_buffer
 
 static const qd_shape *listed_shape(const qd_tensor_list *tensors, const char *name) {
     const size_t index = tensors->count ? qd_names_find(&tensors->names, name, strlen(name)) : QD_NO_INDEX;
-    return index != QD_NO_INDEX && tensors->items[index].has_shape ? &tensors->items[index].shape : NULL;
+    return index != QD_NO_INDEX && tensors->items[index].has_shape ? &tensors->items[index].shape : nullptr;
 }
 
-static qd_code write_range(const qd_export *export, const qd_row *row, const void *options, qd_buffer *text) {
-    (void)options;
+static qd_code write_range(const qd_export *export, const qd_row *row, const void *, qd_buffer *text) {
     qd_params params = *row->says.params;
     QD_TRY(check_ranges(&params, export->error));
     const qd_shape *shape = listed_shape(&export->model->tensors, row->name);
@@ -79,7 +78,7 @@ static qd_code write_range(const qd_export *export, const qd_row *row, const voi
 qd_code qd_export_litert(qd_export *export, qd_buffer *text) {
     QD_TRY(qd_keep_named_rows(export));
     qd_buffer_text(text, "{\"model_qsvs\": ");
-    QD_TRY(qd_write_named_rows(export, write_range, NULL, text));
+    QD_TRY(qd_write_named_rows(export, write_range, nullptr, text));
     qd_buffer_text(text, ", \"metadata\": {}}\n");
     return QD_OK;
 }

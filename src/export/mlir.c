@@ -48,7 +48,7 @@ static qd_code write_entry(const qd_export *export, const qd_row *row, qd_buffer
     write_string(text, row->name);
     qd_buffer_text(text, row->says.skip ? ", skip" : ", type = ");
     if (!row->says.skip)
-        QD_TRY(write_type(export, &row->says, QD_F32, NULL, text));
+        QD_TRY(write_type(export, &row->says, QD_F32, nullptr, text));
     qd_buffer_text(text, "}");
     return QD_OK;
 }
@@ -61,7 +61,7 @@ static qd_code write_tensor(const qd_export *export, const qd_listed_tensor *ten
     for (int axis = 0; axis < tensor->shape.rank; axis++)
         qd_buffer_printf(text, "%" PRId64 "x", tensor->shape.dims[axis]);
     QD_TRY(write_type(export, says, qd_traits(tensor->dtype)->is_real ? tensor->dtype : QD_F32,
-                      tensor->has_shape ? &tensor->shape : NULL, text));
+                      tensor->has_shape ? &tensor->shape : nullptr, text));
     qd_buffer_text(text, ">}");
     return QD_OK;
 }

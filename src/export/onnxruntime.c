@@ -11,7 +11,7 @@ static const char *quant_type(const qd_storage *storage) {
     for (size_t index = 0; index < QD_COUNT(names); index++)
         if (strcmp(names[index][0], label.text) == 0)
             return names[index][1];
-    return NULL;
+    return nullptr;
 }
 
 /* Its file runner takes one type for all weights and one for all activations, and fails on a `quant_type`. So
@@ -20,7 +20,7 @@ static qd_code mixes_types(const qd_export *export, bool *mixes) {
     const bool *is_weight = qd_find_weights(export->model, export->arena);
     if (!is_weight)
         return qd_no_room(export->arena, export->error);
-    const char *types[2] = {NULL, NULL};
+    const char *types[2] = {nullptr, nullptr};
     for (const qd_row *row = export->rows; row < export->rows + export->count; row++) {
         const qd_params *params = row->says.params;
         if (!params)

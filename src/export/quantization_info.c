@@ -13,7 +13,7 @@ typedef Mlir__Quant__QuantizationInfo__PerAxisParams info_element;
 #define MIN_MAX MLIR__QUANT__QUANTIZATION_INFO__PER_AXIS_PARAMS__PARAMS_ONEOF_MIN_MAX
 #define AFFINE_PARAMS MLIR__QUANT__QUANTIZATION_INFO__PER_AXIS_PARAMS__PARAMS_ONEOF_AFFINE_PARAMS
 
-/* `written` is the element as the document has it, or NULL where it was derived. */
+/* `written` is the element as the document has it, or null where it was derived. */
 typedef qd_code element_writer(const qd_export *export, const qd_params *params, size_t index,
                                const info_element *written, info_element *element);
 
@@ -66,8 +66,7 @@ static qd_code write_exact(const qd_export *export, const qd_params *params, siz
 }
 
 static qd_code write_range(const qd_export *export, const qd_params *params, size_t index,
-                           const info_element *written, info_element *element) {
-    (void)written;
+                           const info_element *, info_element *element) {
     if (params->granularity == QD_PER_AXIS && params->axis < 0)
         return qd_invalid(export->error, "the axis is %d; TensorFlow counts axes from 0 only", params->axis);
     const double scale = (float)qd_scales_of(params)[index];
@@ -93,11 +92,11 @@ static qd_code write_range(const qd_export *export, const qd_params *params, siz
     return QD_OK;
 }
 
-/* The row's entry if it states the row's parameters itself, in a document that there is; or else NULL. */
+/* The row's entry if it states the row's parameters itself, in a document that there is; or else null. */
 static const Quantd__V1__Entry *as_written(const Quantd__V1__Model *document, const qd_row *row) {
     const Quantd__V1__Entry *entry =
-        document && row->says.pin == QD_NO_INDEX ? document->entries[row->says.entry] : NULL;
-    return entry && entry->n_params ? entry : NULL;
+        document && row->says.pin == QD_NO_INDEX ? document->entries[row->says.entry] : nullptr;
+    return entry && entry->n_params ? entry : nullptr;
 }
 
 static qd_code write_entry(const qd_export *export, const qd_row *row, const Quantd__V1__Model *document,
@@ -119,7 +118,7 @@ static qd_code write_entry(const qd_export *export, const qd_row *row, const Qua
     if (!entry->params)
         return qd_no_room(export->arena, export->error);
     for (size_t index = 0; index < entry->n_params; index++)
-        QD_TRY(write_element(export, params, index, written ? written->params[index] : NULL,
+        QD_TRY(write_element(export, params, index, written ? written->params[index] : nullptr,
                              entry->params[index]));
     return QD_OK;
 }
@@ -151,5 +150,5 @@ qd_code qd_export_quantization_info(qd_export *export, ProtobufCMessage **messag
 
 qd_code qd_export_tflite(qd_export *export, ProtobufCMessage **message) {
     QD_TRY(qd_fit_rows_to_tensorflow(export));
-    return write_info(export, NULL, write_range, message);
+    return write_info(export, nullptr, write_range, message);
 }

@@ -16,7 +16,7 @@ typedef struct {
 
 struct qd_target {
     const char *name;
-    const char *storage_types; /* as listed in a message, or NULL for any */
+    const char *storage_types; /* as listed in a message, or null for any */
     qd_code (*check)(const qd_subject *subject, const layout *form, qd_error *error);
 };
 
@@ -172,7 +172,7 @@ static qd_code check_compressed_tensors(const qd_subject *subject, const layout 
 static const qd_target targets[] = {
     {"onnx", "i2, u2, i4, u4, i8, u8, i16, u16, i32, f8E4M3FN, f8E5M2", check_onnx},
     {"tflite", "i4, i8, u8, i16, i32", check_tflite},
-    {"mlir", NULL, check_mlir},
+    {"mlir", nullptr, check_mlir},
     {"compressed-tensors", "i4, u4, i8, u8, f8E4M3FN", check_compressed_tensors},
 };
 

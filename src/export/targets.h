@@ -11,12 +11,12 @@ qd_code qd_target_find(const char *name, const qd_target **target, qd_error *err
 typedef struct {
     const char *name;        /* empty for a regex entry */
     qd_params params;        /* fitted to `shape` if there is one; a scheme's have no values */
-    const qd_scheme *scheme; /* or NULL */
-    const qd_shape *shape;   /* or NULL */
+    const qd_scheme *scheme; /* or null */
+    const qd_shape *shape;   /* or null */
     bool is_weight;          /* of a bias_of entry */
 } qd_subject;
 
-/* For each entry, whether it is the weight of a bias_of entry. NULL when there is no room. */
+/* For each entry, whether it is the weight of a bias_of entry. null when there is no room. */
 bool *qd_find_weights(const qd_model *model, qd_arena *arena);
 
 /* Fails on bounds within the type's own. Giving up the lowest code passes: symmetric weights never reach it.

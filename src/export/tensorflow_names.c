@@ -5,12 +5,12 @@
 
 #include <ctype.h>
 
-/* The `]` of the class that starts here, or NULL if the class holds what POSIX reads in another way. */
+/* The `]` of the class that starts here, or null if the class holds what POSIX reads in another way. */
 static const char *end_of_class(const char *at) {
     at += 1 + (at[1] == '^');
     at += *at == ']';
     at += strcspn(at, "][\\");
-    return *at == ']' ? at : NULL;
+    return *at == ']' ? at : nullptr;
 }
 
 /* Whether a pattern that PCRE2 compiles means the same to llvm::Regex. */
@@ -98,7 +98,7 @@ static qd_code fit_regexes(qd_export *export) {
     return QD_OK;
 }
 
-/* `first` is the row that its op has already, or NULL. Ports that agree become one row for the whole op. */
+/* `first` is the row that its op has already, or null. Ports that agree become one row for the whole op. */
 static qd_code fit_name(qd_export *export, const qd_row *row, size_t stem, qd_row *first) {
     if (memchr(row->name, ':', stem) || strlen(row->name) - stem > sizeof "999999999")
         return qd_invalid(export->error, "TensorFlow takes whatever follows a \":\" for a port");
@@ -124,7 +124,7 @@ qd_code qd_fit_rows_to_tensorflow(qd_export *export) {
             first = qd_names_add(&ops, row.name, stem, kept);
             QD_TRY(qd_export_note(
                 export, &row,
-                fit_name(export, &row, stem, first == QD_NO_INDEX ? NULL : &export->rows[first])));
+                fit_name(export, &row, stem, first == QD_NO_INDEX ? nullptr : &export->rows[first])));
         }
         if (first == QD_NO_INDEX)
             export->rows[kept++] = row;

@@ -12,9 +12,7 @@ enum {
     FIXED32
 };
 
-enum {
-    LONGEST_VARINT = 10
-};
+constexpr int LONGEST_VARINT = 10;
 
 static inline void put_varint(qd_buffer *output, uint64_t value) {
     char *room = qd_buffer_room(output, LONGEST_VARINT);

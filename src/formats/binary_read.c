@@ -3,9 +3,7 @@
  * joined, and each `bytes` replaced by where it lies in the input. */
 #include "formats/binary.h"
 
-enum {
-    LENGTH_BYTES = 5 /* a padded length, written before it is known */
-};
+constexpr int LENGTH_BYTES = 5; /* a padded length, written before it is known */
 
 typedef struct {
     const uint8_t *at, *end;
@@ -87,13 +85,13 @@ static qd_code scan_message(scan *state, const ProtobufCMessageDescriptor *type,
                             span input);
 
 static qd_code malformed(const scan *state, const qd_path *path, const ProtobufCMessageDescriptor *type) {
-    return qd_refuse(&state->reader, NULL, path, "the bytes are cut short or are not a binary %s",
+    return qd_refuse(&state->reader, nullptr, path, "the bytes are cut short or are not a binary %s",
                      type->name);
 }
 
 static qd_code scan_inner(scan *state, const qd_path *path, span input) {
     put_varint(&state->clean, path->field->id << 3 | DELIMITED);
-    qd_buffer_add(&state->clean, (char[LENGTH_BYTES]){0}, LENGTH_BYTES);
+    qd_buffer_add(&state->clean, (char[LENGTH_BYTES]){}, LENGTH_BYTES);
     const size_t start = state->clean.size;
     QD_TRY(scan_message(state, path->field->descriptor, path, input));
     QD_TRY(qd_buffer_finish(&state->clean, state->reader.error));
@@ -138,7 +136,7 @@ static qd_code release(scan *state, const ProtobufCMessageDescriptor *type, cons
             (rival && (field == rival || field->quantifier_offset != rival->quantifier_offset)))
             continue;
         QD_TRY(scan_inner(state, &(qd_path){parent, field, 0}, fields[index].held));
-        fields[index].held.at = NULL;
+        fields[index].held.at = nullptr;
     }
     return QD_OK;
 }
@@ -160,7 +158,7 @@ static qd_code scan_value(scan *state, qd_path *path, field_state *seen, const r
         return QD_OK;
     }
     if (field->type == PROTOBUF_C_TYPE_STRING)
-        QD_TRY(qd_check_string(&state->reader, NULL, path, (const char *)taken->value.at, size));
+        QD_TRY(qd_check_string(&state->reader, nullptr, path, (const char *)taken->value.at, size));
     put_record(&state->clean, field, taken->wire_type, taken->value.at, size);
     return QD_OK;
 }
@@ -182,7 +180,7 @@ static qd_code scan_message(scan *state, const ProtobufCMessageDescriptor *type,
             QD_TRY(release(state, type, path, fields, field));
         QD_TRY(scan_value(state, &(qd_path){path, field, 0}, &fields[field - type->fields], &taken));
     }
-    return release(state, type, path, fields, NULL);
+    return release(state, type, path, fields, nullptr);
 }
 
 static void point_bytes_at_input(ProtobufCMessage *message) {
@@ -213,9 +211,7 @@ static void *lend(void *data, size_t size) {
     return memory;
 }
 
-static void keep(void *data, void *memory) {
-    (void)data;
-    (void)memory;
+static void keep(void *, void *) {
 }
 
 qd_code qd_binary_read(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size,
@@ -223,14 +219,14 @@ qd_code qd_binary_read(const ProtobufCMessageDescriptor *type, const void *bytes
     scan state = {.reader = {.arena = arena, .error = error}, .clean.arena = arena};
     QD_TRY(qd_reader_open(&state.reader, size));
     if (size)
-        QD_TRY(scan_message(&state, type, NULL, (span){bytes, (const uint8_t *)bytes + size}));
+        QD_TRY(scan_message(&state, type, nullptr, (span){bytes, (const uint8_t *)bytes + size}));
     QD_TRY(qd_buffer_finish(&state.clean, error));
     lender from = {.arena = arena};
     ProtobufCAllocator allocator = {lend, keep, &from};
     *message = protobuf_c_message_unpack(type, &allocator, state.clean.size, (uint8_t *)state.clean.data);
     qd_buffer_release(&state.clean);
     if (!*message)
-        return from.failed ? qd_no_room(arena, error) : malformed(&state, NULL, type);
+        return from.failed ? qd_no_room(arena, error) : malformed(&state, nullptr, type);
     if (state.has_bytes)
         point_bytes_at_input(*message);
     return QD_OK;

@@ -33,7 +33,7 @@ static bool holds_negative_zero(const ProtobufCMessage *message) {
         if (is_negative_zero(message, field))
             return true;
         const qd_values values =
-            field->type == PROTOBUF_C_TYPE_MESSAGE ? qd_field_values(message, field) : (qd_values){0};
+            field->type == PROTOBUF_C_TYPE_MESSAGE ? qd_field_values(message, field) : (qd_values){};
         for (size_t element = 0; element < values.count; element++)
             if (holds_negative_zero(((ProtobufCMessage **)values.first)[element]))
                 return true;

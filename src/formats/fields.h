@@ -63,9 +63,9 @@ qd_code qd_reader_open_text(qd_reader *reader, const char **text, size_t *size);
 /* Counts one more message or string in a list. */
 qd_code qd_reader_count(qd_reader *reader);
 
-/* Fills the error with "line 1, column 9: tensors[0].shape: ...". `at` and `path` may be NULL. */
-void qd_reader_explain(const qd_reader *reader, const char *at, const qd_path *path, const char *format, ...)
-    __attribute__((format(printf, 4, 5)));
+/* Fills the error with "line 1, column 9: tensors[0].shape: ...". `at` and `path` may be null. */
+[[gnu::format(printf, 4, 5)]] void qd_reader_explain(const qd_reader *reader, const char *at,
+                                                     const qd_path *path, const char *format, ...);
 #define qd_refuse(...) (qd_reader_explain(__VA_ARGS__), QD_INVALID_ARGUMENT)
 
 /* The start of a user's text, fit to stand in a message: printf("%s", qd_excerpt(text, length).text). */
@@ -78,7 +78,7 @@ qd_excerpt_text qd_excerpt(const char *text, size_t length);
 /* "a whole number from ...", for errors. */
 const char *qd_field_wants(const qd_field *field);
 
-/* The field with this name, or with `camel_case` also its JSON name, or NULL. */
+/* The field with this name, or with `camel_case` also its JSON name, or null. */
 const qd_field *qd_field_find(const ProtobufCMessageDescriptor *type, const char *name, size_t length,
                               bool camel_case);
 

@@ -3,17 +3,14 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-enum {
-    GZIP_WINDOW = 16 + MAX_WBITS,
-    STEP = 16 * 1024
-};
+constexpr int GZIP_WINDOW = 16 + MAX_WBITS;
+constexpr int STEP = 16 * 1024;
 
 static void *allocate(void *arena, unsigned count, unsigned size) {
     return qd_alloc(arena, (size_t)count * size);
 }
 
-static void leave_to_arena(void *arena, void *memory) {
-    (void)arena, (void)memory;
+static void leave_to_arena(void *, void *) {
 }
 
 qd_code qd_gunzip(const void *bytes, size_t size, size_t limit, qd_buffer *output, qd_error *error) {

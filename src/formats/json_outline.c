@@ -7,16 +7,14 @@
 #include <setjmp.h>
 #include <stdlib.h>
 
-enum {
-    LONG_STRING = 64
-};
+constexpr int LONG_STRING = 64;
 
 /* While this thread parses, jansson allocates here. It goes on with half a token when an allocation fails,
  * so a failure jumps out of it instead. */
-static _Thread_local struct lender {
+static thread_local struct lender {
     qd_arena *arena;
     jmp_buf no_room;
-} * lender;
+} *lender;
 
 static void *allocate(size_t size) {
     if (!lender)
@@ -32,7 +30,7 @@ static void deallocate(void *memory) {
         free(memory);
 }
 
-__attribute__((constructor)) static void set_up_jansson(void) {
+[[gnu::constructor]] static void set_up_jansson() {
     json_set_alloc_funcs(allocate, deallocate);
     json_object_seed(0);
 }
@@ -43,12 +41,12 @@ static qd_code load(const char *text, size_t size, qd_arena *arena, json_t **val
     struct lender own;
     own.arena = arena;
     if (setjmp(own.no_room)) {
-        lender = NULL;
+        lender = nullptr;
         return qd_no_room(arena, error);
     }
     lender = &own;
     *value = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, fault);
-    lender = NULL;
+    lender = nullptr;
     return *value ? QD_OK : QD_INVALID_ARGUMENT;
 }
 
@@ -80,18 +78,18 @@ static const char *word_end(qd_json_span input) {
 qd_code qd_json_unexpected(const qd_reader *reader, qd_json_span input, const char *expected) {
     const char *at = input.at, *before = at;
     if (at == input.end)
-        return qd_refuse(reader, at, NULL, "the JSON ends too soon; expected %s", expected);
+        return qd_refuse(reader, at, nullptr, "the JSON ends too soon; expected %s", expected);
     if (*at == '/' || *at == '#')
-        return qd_refuse(reader, at, NULL, "JSON has no comments; remove this one");
+        return qd_refuse(reader, at, nullptr, "JSON has no comments; remove this one");
     if (*at == '\'')
-        return qd_refuse(reader, at, NULL, "JSON's strings stand in double quotes, not single ones");
+        return qd_refuse(reader, at, nullptr, "JSON's strings stand in double quotes, not single ones");
     while (before > reader->text && isspace((unsigned char)*--before))
         continue;
     if ((*at == '}' || *at == ']') && *before == ',')
-        return qd_refuse(reader, before, NULL, "JSON allows no trailing comma before %c; remove it", *at);
+        return qd_refuse(reader, before, nullptr, "JSON allows no trailing comma before %c; remove it", *at);
     const size_t length = QD_MIN((size_t)(input.end - at), 24);
     const char *line_end = memchr(at, '\n', length);
-    return qd_refuse(reader, at, NULL, "bad JSON: expected %s, not %s", expected,
+    return qd_refuse(reader, at, nullptr, "bad JSON: expected %s, not %s", expected,
                      qd_excerpt(at, line_end ? (size_t)(line_end - at) : length).text);
 }
 
@@ -107,7 +105,7 @@ static qd_code skip_string(const qd_reader *reader, qd_json_span *input) {
             escaped = !escaped;
     }
     if (!quote || find(input->at, quote, '\n'))
-        return qd_refuse(reader, input->at, NULL, "bad JSON: this string does not end on its line");
+        return qd_refuse(reader, input->at, nullptr, "bad JSON: this string does not end on its line");
     input->at = quote + 1;
     return QD_OK;
 }
@@ -135,7 +133,7 @@ static qd_code skip_list(const qd_reader *reader, qd_json_span *input, int depth
             input->at++;
     }
     if (input->at == input->end)
-        return qd_refuse(reader, open, NULL, "the JSON ends too soon; this [ is never closed");
+        return qd_refuse(reader, open, nullptr, "the JSON ends too soon; this [ is never closed");
     input->at++;
     return QD_OK;
 }
@@ -164,7 +162,7 @@ qd_code qd_json_unquote(const qd_reader *reader, qd_json_span piece, qd_arena *s
     const qd_code code =
         load(piece.at, (size_t)(piece.end - piece.at), scratch, &string, &fault, reader->error);
     if (code == QD_INVALID_ARGUMENT)
-        return qd_refuse(reader, piece.at, NULL, "bad JSON: %s", fault.text);
+        return qd_refuse(reader, piece.at, nullptr, "bad JSON: %s", fault.text);
     QD_TRY(code);
     text->at = json_string_value(string);
     text->end = text->at + json_string_length(string);
@@ -260,6 +258,6 @@ qd_code qd_json_take_object(const qd_reader *reader, qd_json_span *input, qd_are
         return code;
     const char *at = QD_MIN(place_of(&fault, &drawn, start), input->at);
     if (json_error_code(&fault) == json_error_invalid_utf8)
-        return qd_refuse(reader, at, NULL, "the text is not UTF-8; save it as that");
-    return qd_refuse(reader, at, NULL, "bad JSON: %s", fault.text);
+        return qd_refuse(reader, at, nullptr, "the text is not UTF-8; save it as that");
+    return qd_refuse(reader, at, nullptr, "bad JSON: %s", fault.text);
 }

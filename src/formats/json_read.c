@@ -29,7 +29,7 @@ static qd_code read_string(qd_reader *reader, const char *at, const qd_path *pat
 
 /* Memory for one object or string, given back once that is read. Most fit on the stack. */
 typedef struct {
-    _Alignas(16) char bytes[8192];
+    alignas(16) char bytes[8192];
 } stack_space;
 
 static qd_arena scratch_arena(const qd_reader *reader, stack_space *space) {
@@ -125,7 +125,7 @@ static qd_code read_list(qd_reader *reader, qd_path *path, ProtobufCMessage *mes
     if (*list.at == ']')
         return QD_OK;
     size_t *count = qd_field_quantifier(message, field);
-    int64_t *numbers = NULL;
+    int64_t *numbers = nullptr;
     if (field->type == PROTOBUF_C_TYPE_DOUBLE || field->type == PROTOBUF_C_TYPE_INT64) {
         *(void **)qd_field_at(message, field) = numbers =
             qd_alloc(reader->arena, (count_commas(list) + 1) * sizeof *numbers);
@@ -156,22 +156,23 @@ static qd_code read_members(qd_reader *reader, const qd_path *parent, const Prot
 static qd_code read_member(qd_reader *reader, qd_path *path, ProtobufCMessage *message, json_t *value,
                            const qd_json_piece *pieces) {
     const qd_field *field = path->field;
-    const qd_json_span *piece = json_is_integer(value) ? &pieces[json_integer_value(value)].text : NULL;
+    const qd_json_span *piece = json_is_integer(value) ? &pieces[json_integer_value(value)].text : nullptr;
     if (piece && qd_is_word(piece->at, length_of(*piece), "null"))
         return QD_OK;
     if (piece && *piece->at == '[' && qd_is_list(field))
         return read_list(reader, path, message, *piece);
-    void *slot = NULL;
+    void *slot = nullptr;
     if (!qd_is_list(field))
-        QD_TRY(qd_field_slot(reader, NULL, path, message, &slot));
+        QD_TRY(qd_field_slot(reader, nullptr, path, message, &slot));
     if (piece)
         return read_piece(reader, path, *piece, slot);
     if (json_is_string(value)) {
         const char *text = json_string_value(value);
-        return read_string(reader, NULL, path, (qd_json_span){text, text + json_string_length(value)}, slot);
+        return read_string(reader, nullptr, path, (qd_json_span){text, text + json_string_length(value)},
+                           slot);
     }
     if (field->type != PROTOBUF_C_TYPE_MESSAGE || !slot)
-        return mismatch(reader, NULL, path, "an object");
+        return mismatch(reader, nullptr, path, "an object");
     return read_members(reader, path, field->descriptor, (qd_json_outline){value, pieces}, slot);
 }
 
@@ -186,12 +187,12 @@ static qd_code read_members(qd_reader *reader, const qd_path *parent, const Prot
     json_object_foreach(outline.object, name, value) {
         qd_path path = {parent, qd_field_find(type, name, strlen(name), true), 0};
         if (!path.field) {
-            qd_explain_unknown(reader, NULL, parent, type, name, strlen(name));
+            qd_explain_unknown(reader, nullptr, parent, type, name, strlen(name));
             return QD_INVALID_ARGUMENT;
         }
         const uint64_t bit = (uint64_t)1 << (path.field - type->fields);
         if (given & bit)
-            return qd_refuse(reader, NULL, &path,
+            return qd_refuse(reader, nullptr, &path,
                              "it is given twice, in snake_case and camelCase; give it once");
         given |= bit;
         QD_TRY(read_member(reader, &path, *message, value, outline.pieces));
@@ -219,7 +220,7 @@ qd_code qd_json_read(const ProtobufCMessageDescriptor *type, const void *bytes, 
     qd_json_span input = {qd_json_skip_space(text, text + size), text + size};
     if (input.at == input.end || *input.at != '{')
         return qd_json_unexpected(&reader, input, "an object in { }");
-    QD_TRY(read_object(&reader, NULL, type, &input, message));
+    QD_TRY(read_object(&reader, nullptr, type, &input, message));
     input.at = qd_json_skip_space(input.at, input.end);
     return input.at == input.end ? QD_OK : qd_json_unexpected(&reader, input, "nothing after the object");
 }

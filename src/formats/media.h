@@ -8,7 +8,7 @@ typedef struct {
     const char *name;
     qd_message_reader *read;
     qd_message_writer *write;
-    const qd_tensor_format *file; /* NULL for a message format */
+    const qd_tensor_format *file; /* null for a message format */
 } qd_media;
 
 enum {
@@ -24,5 +24,5 @@ enum {
 
 extern const qd_media qd_media_types[QD_MEDIA_COUNT];
 
-/* The media type with this name in any case, or NULL. */
+/* The media type with this name in any case, or null. */
 const qd_media *qd_media_find(const char *name, size_t length);

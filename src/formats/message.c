@@ -71,7 +71,7 @@ const qd_field *qd_field_find(const ProtobufCMessageDescriptor *type, const char
                               (camel_case && is_camel_case_of(own, name, name + length))))
             return &type->fields[index];
     }
-    return NULL;
+    return nullptr;
 }
 
 /* A list's capacity is its length rounded up to a power of two. */

@@ -7,13 +7,13 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-/* A message with every field unset, or NULL when there is no room. */
+/* A message with every field unset, or null when there is no room. */
 void *qd_message_new(const ProtobufCMessageDescriptor *type, qd_arena *arena);
 
-/* `count` such messages, as a repeated field holds them, or NULL. */
+/* `count` such messages, as a repeated field holds them, or null. */
 void *qd_messages_new(const ProtobufCMessageDescriptor *type, size_t count, qd_arena *arena);
 
-/* NULL if the message has no such field. */
+/* null if the message has no such field. */
 static inline const ProtobufCFieldDescriptor *qd_field_named(const ProtobufCMessage *message,
                                                              const char *name) {
     return protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);

@@ -5,12 +5,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-    MAGIC_SIZE = 6,
-    PREFIX_SIZE = 12,
-    ALIGNMENT = 64,
-    LONGEST_DICT = 65535
-};
+constexpr int MAGIC_SIZE = 6;
+constexpr int PREFIX_SIZE = 12;
+constexpr int ALIGNMENT = 64;
+constexpr int LONGEST_DICT = 65535;
 
 static const char magic[] = "\x93NUMPY";
 
@@ -141,7 +139,7 @@ static qd_code read_header(const uint8_t *bytes, size_t size, const Quantd__V1__
     const char *dict = qd_strndup(arena, (const char *)bytes + dict_offset(bytes), size - dict_offset(bytes));
     if (!dict)
         return qd_no_room(arena, error);
-    array_header header = {0};
+    array_header header = {};
     if (!parse_dict(dict, &header))
         return qd_invalid(
             error, "the npy header is not the descr, fortran_order and shape of a plain array: %.200s", dict);

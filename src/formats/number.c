@@ -3,18 +3,17 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 
 typedef unsigned __int128 uint128;
 
-enum {
-    LOWEST_POWER = -326,
-    HIGHEST_POWER = 324,
-    LIMBS = 16,           /* hold 5^324, and 2^1023 / 5^326 to more than 128 bits */
-    EXACT_DIGITS = 19,    /* fit in 64 bits */
-    DECIDING_DIGITS = 780 /* no double, and no tie between two, has more */
-};
+constexpr int LOWEST_POWER = -326;
+constexpr int HIGHEST_POWER = 324;
+constexpr int LIMBS = 16;            /* hold 5^324, and 2^1023 / 5^326 to more than 128 bits */
+constexpr int EXACT_DIGITS = 19;     /* fit in 64 bits */
+constexpr int DECIDING_DIGITS = 780; /* no double, and no tie between two, has more */
 
 /* The leading 128 bits of each power of ten, rounded down. */
 static uint128 powers[HIGHEST_POWER - LOWEST_POWER + 1];
@@ -27,7 +26,7 @@ static uint128 leading_bits(const uint64_t *limbs) {
     return ((uint128)limbs[top] << 64 | limbs[top - 1]) << shift | (uint128)limbs[top - 2] >> (64 - shift);
 }
 
-__attribute__((constructor)) static void fill_powers(void) {
+[[gnu::constructor]] static void fill_powers() {
     uint64_t rising[LIMBS] = {[2] = 1}, falling[LIMBS] = {[LIMBS - 1] = (uint64_t)1 << 63};
     for (int power = 0; power <= HIGHEST_POWER; power++) {
         powers[power - LOWEST_POWER] = leading_bits(rising);
@@ -90,7 +89,7 @@ static const char *scan_exponent(const char *at, const char *end, int64_t *expon
     const bool negative = at < end && *at == '-';
     at += negative || (at < end && *at == '+');
     if (!is_digit(at, end))
-        return NULL;
+        return nullptr;
     int64_t size = 0;
     for (; is_digit(at, end); at++)
         size = size < (int64_t)1 << 40 ? size * 10 + (*at - '0') : size;
@@ -98,18 +97,17 @@ static const char *scan_exponent(const char *at, const char *end, int64_t *expon
     return at;
 }
 
-static inline __attribute__((always_inline)) const char *scan(const char *at, const char *end,
-                                                              decimal *number) {
+[[gnu::always_inline]] static inline const char *scan(const char *at, const char *end, decimal *number) {
     *number = (decimal){.negative = at < end && *at == '-'};
     const char *first = at + number->negative;
     at = scan_digits(first, end, &number->digits);
     if (at == first || (at > first + 1 && *first == '0'))
-        return NULL;
+        return nullptr;
     if (at < end && *at == '.') {
         const char *fraction = at + 1;
         at = scan_fraction(fraction, end, &number->digits);
         if (at == fraction)
-            return NULL;
+            return nullptr;
         number->exponent = fraction - at;
     }
     if (at - first > EXACT_DIGITS + 1)
@@ -140,8 +138,7 @@ static inline bool round_quickly(uint64_t digits, int64_t exponent, uint64_t *bi
 }
 
 /* strtod wants a NUL. Digits past those that can decide only say that there is more. */
-static __attribute__((noinline)) uint64_t round_slowly(const char *first, const char *last,
-                                                       int64_t exponent) {
+[[gnu::noinline]] static uint64_t round_slowly(const char *first, const char *last, int64_t exponent) {
     char text[DECIDING_DIGITS + QD_NUMBER_ROOM] = "0";
     size_t length = 1;
     for (const char *at = first; at < last; at++) {
@@ -157,7 +154,7 @@ static __attribute__((noinline)) uint64_t round_slowly(const char *first, const 
     }
     text[length++] = 'e';
     *qd_integer_write(text + length, exponent) = '\0';
-    const double value = strtod(text, NULL);
+    const double value = strtod(text, nullptr);
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
@@ -167,7 +164,7 @@ const char *qd_double_read(const char *text, const char *end, double *value) {
     decimal number;
     const char *stop = scan(text, end, &number);
     if (!stop)
-        return NULL;
+        return nullptr;
     uint64_t bits = 0;
     if (number.is_long || (number.digits && !round_quickly(number.digits, number.exponent, &bits)))
         bits = round_slowly(number.first, number.last, number.exponent);
@@ -192,16 +189,16 @@ const char *qd_integer_read(const char *text, const char *end, int64_t *value) {
     decimal number;
     const char *stop = scan(text, end, &number);
     if (!stop || (number.is_long && !shorten(&number)))
-        return NULL;
+        return nullptr;
     uint64_t size = number.digits;
     for (; size && number.exponent < 0; number.exponent++, size /= 10)
         if (size % 10)
-            return NULL;
+            return nullptr;
     for (; size && number.exponent > 0; number.exponent--)
-        if (__builtin_mul_overflow(size, 10, &size))
-            return NULL;
+        if (ckd_mul(&size, size, 10))
+            return nullptr;
     if (size > (uint64_t)INT64_MAX + number.negative)
-        return NULL;
+        return nullptr;
     *value = (int64_t)(number.negative ? 0 - size : size);
     return stop;
 }

@@ -61,7 +61,7 @@ qd_code qd_read_params(const Quantd__V1__Params *message, qd_dtype codes, qd_par
         .axis = has_axis ? message->axis : 0,
         .count = (int64_t)message->n_scales,
         .scales = {QD_F64, message->scales},
-        .zero_points = {QD_I64, message->n_zero_points ? message->zero_points : NULL},
+        .zero_points = {QD_I64, message->n_zero_points ? message->zero_points : nullptr},
     };
     QD_TRY(read_storage(message->storage, codes, &params->storage, error));
     if (message->storage_min || message->storage_max)
@@ -122,13 +122,13 @@ static void *widened(qd_array array, qd_dtype dtype, int64_t count, qd_arena *ar
     qd_error impossible;
     void *wide = qd_alloc(arena, (size_t)count * 8);
     return wide && qd_convert(array.dtype, array.data, dtype, wide, count, &impossible) == QD_OK ? wide
-                                                                                                 : NULL;
+                                                                                                 : nullptr;
 }
 
 Quantd__V1__Params *qd_params_message(const qd_params *params, qd_arena *arena) {
     Quantd__V1__Params *message = qd_message_new(&quantd__v1__params__descriptor, arena);
     if (!message)
-        return NULL;
+        return nullptr;
     message->storage = qd_strdup(arena, qd_storage_text(&params->storage).text);
     message->storage_min = params->storage.min;
     message->storage_max = params->storage.max;
@@ -142,7 +142,7 @@ Quantd__V1__Params *qd_params_message(const qd_params *params, qd_arena *arena) 
     } else if (params->granularity == QD_SUB_CHANNEL) {
         qd_shape *shapes = QD_NEW(arena, qd_shape, 2);
         if (!shapes)
-            return NULL;
+            return nullptr;
         shapes[0] = params->block_shape;
         shapes[1] = params->scale_shape;
         message->n_block_shape = (size_t)shapes[0].rank;
@@ -150,7 +150,7 @@ Quantd__V1__Params *qd_params_message(const qd_params *params, qd_arena *arena) 
         message->n_scale_shape = (size_t)shapes[1].rank;
         message->scale_shape = shapes[1].dims;
     }
-    return message->storage && message->scales && message->zero_points ? message : NULL;
+    return message->storage && message->scales && message->zero_points ? message : nullptr;
 }
 
 char *qd_type_text(const qd_mlir_type *type, qd_arena *arena) {

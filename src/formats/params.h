@@ -24,9 +24,9 @@ qd_code qd_read_scheme(const Quantd__V1__Scheme *message, qd_scheme *scheme, qd_
 /* Parses MLIR's notation, with the scales and zero points in the arena. */
 qd_code qd_read_type(const char *text, qd_arena *arena, qd_mlir_type *type, qd_error *error);
 
-/* The message with every default filled in, or NULL when there is no room. With `count` 0 it has no values.
+/* The message with every default filled in, or null when there is no room. With `count` 0 it has no values.
  */
 Quantd__V1__Params *qd_params_message(const qd_params *params, qd_arena *arena);
 
-/* A verified type as MLIR prints it, or NULL when there is no room. */
+/* A verified type as MLIR prints it, or null when there is no room. */
 char *qd_type_text(const qd_mlir_type *type, qd_arena *arena);

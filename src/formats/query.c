@@ -21,7 +21,7 @@ static qd_code add_to_list(qd_reader *reader, qd_path *path, ProtobufCMessage *m
         value += is_number ? strspn(value, " ") : 0;
         const size_t length = strcspn(value, is_number ? "," : "");
         path->element = index + 1;
-        QD_TRY(qd_scalar_read(reader, NULL, path, value, length, list + index * old.size));
+        QD_TRY(qd_scalar_read(reader, nullptr, path, value, length, list + index * old.size));
         value += length + 1;
     }
     *(char **)qd_field_at(message, field) = list;
@@ -33,10 +33,10 @@ static qd_code set_value(qd_reader *reader, qd_path *path, ProtobufCMessage *mes
     if (qd_is_list(path->field))
         return add_to_list(reader, path, message, value);
     if (qd_field_is_set(message, path->field))
-        return qd_refuse(reader, NULL, path, "it is given twice; give it once");
+        return qd_refuse(reader, nullptr, path, "it is given twice; give it once");
     void *slot;
-    QD_TRY(qd_field_slot(reader, NULL, path, message, &slot));
-    return qd_scalar_read(reader, NULL, path, value, strlen(value), slot);
+    QD_TRY(qd_field_slot(reader, nullptr, path, message, &slot));
+    return qd_scalar_read(reader, nullptr, path, value, strlen(value), slot);
 }
 
 static qd_code set_field(qd_reader *reader, const qd_path *parent, ProtobufCMessage *message,
@@ -44,19 +44,19 @@ static qd_code set_field(qd_reader *reader, const qd_path *parent, ProtobufCMess
     const size_t length = strcspn(name, ".");
     const qd_field *field = qd_field_find(message->descriptor, name, length, true);
     if (!field || (name[length] && field->type != PROTOBUF_C_TYPE_MESSAGE)) {
-        qd_explain_unknown(reader, NULL, parent, message->descriptor, name, strlen(name));
+        qd_explain_unknown(reader, nullptr, parent, message->descriptor, name, strlen(name));
         return QD_INVALID_ARGUMENT;
     }
     qd_path path = {parent, field, 0};
     if (field->type != PROTOBUF_C_TYPE_MESSAGE)
         return set_value(reader, &path, message, value);
     if (qd_is_list(field))
-        return qd_refuse(reader, NULL, &path, "a list of messages can only be given in the body");
+        return qd_refuse(reader, nullptr, &path, "a list of messages can only be given in the body");
     if (!name[length])
-        return qd_refuse(reader, NULL, &path, "it has fields of its own; set each as %s.FIELD=VALUE",
+        return qd_refuse(reader, nullptr, &path, "it has fields of its own; set each as %s.FIELD=VALUE",
                          field->name);
     void *slot;
-    QD_TRY(qd_field_slot(reader, NULL, &path, message, &slot));
+    QD_TRY(qd_field_slot(reader, nullptr, &path, message, &slot));
     ProtobufCMessage **inner = slot;
     if (!*inner)
         *inner = qd_message_new(field->descriptor, reader->arena);
@@ -68,7 +68,7 @@ static qd_code set_field(qd_reader *reader, const qd_path *parent, ProtobufCMess
 qd_code qd_message_set(ProtobufCMessage *message, const char *path, const char *value, qd_arena *arena,
                        qd_error *error) {
     qd_reader reader = {.arena = arena, .error = error};
-    qd_code code = set_field(&reader, NULL, message, path, value);
+    qd_code code = set_field(&reader, nullptr, message, path, value);
     if (code == QD_INVALID_ARGUMENT && strchr(path, '.') && !strstr(error->message, path))
         qd_error_prefix(error, "%s", qd_excerpt(path, strlen(path)).text);
     return code;

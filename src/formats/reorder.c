@@ -17,7 +17,7 @@
             function(8, __VA_ARGS__);  \
     } while (0)
 
-static inline __attribute__((always_inline)) void swap(size_t width, char *bytes, size_t count) {
+[[gnu::always_inline]] static inline void swap(size_t width, char *bytes, size_t count) {
     for (size_t index = 0; index < count; index++, bytes += width) {
         uint64_t element = 0;
         memcpy(&element, bytes, width);
@@ -36,11 +36,9 @@ typedef struct {
 } plane;
 
 /* Goes through a small tile, since strides that are powers of two would otherwise fight over cache sets. */
-static inline __attribute__((always_inline)) void transpose(size_t width, const char *input, char *output,
-                                                            plane size) {
-    enum {
-        SIDE = 64
-    };
+[[gnu::always_inline]] static inline void transpose(size_t width, const char *input, char *output,
+                                                    plane size) {
+    constexpr int SIDE = 64;
     char tile[SIDE * SIDE * 8];
     for (size_t top = 0; top < size.rows; top += SIDE)
         for (size_t left = 0; left < size.columns; left += SIDE) {

@@ -11,9 +11,7 @@
 #define QD_SCALE_SUFFIX "_scale"
 #define QD_ZERO_POINT_SUFFIX "_zero_point"
 
-enum {
-    QD_SAFETENSORS_PREFIX = 8
-};
+constexpr int QD_SAFETENSORS_PREFIX = 8;
 
 /* "F32". Packed codes are "U8". */
 const char *qd_safetensors_dtype(qd_dtype dtype);

@@ -60,7 +60,7 @@ static qd_code read_dtype(const char *name, qd_dtype *dtype, qd_error *error) {
 }
 
 static qd_code read_shape(const json_t *list, qd_shape *shape, qd_error *error) {
-    int64_t dims[QD_MAX_RANK] = {0};
+    int64_t dims[QD_MAX_RANK] = {};
     for (size_t axis = 0; axis < QD_MIN(json_array_size(list), QD_MAX_RANK); axis++) {
         if (!json_is_integer(json_array_get(list, axis)))
             return qd_invalid(error, "shape[%zu] is not an integer", axis);
@@ -108,7 +108,7 @@ static qd_code read_entries(json_t *root, header *file) {
 
 static entry *find(const header *file, const char *name) {
     const size_t index = qd_names_find(&file->names, name, strlen(name));
-    return index == QD_NO_INDEX ? NULL : &file->items[index];
+    return index == QD_NO_INDEX ? nullptr : &file->items[index];
 }
 
 /* Makes the entry with this suffix one of its owner's arrays, and gives its number of elements. */
@@ -236,7 +236,7 @@ static qd_code read_header(const uint8_t *bytes, size_t size, const Quantd__V1__
     QD_TRY(read_entries(root, &file));
     json_t *metadata = json_object_get(root, QD_METADATA);
     if (json_is_null(metadata))
-        metadata = NULL;
+        metadata = nullptr;
     if (metadata)
         QD_TRY(check_metadata(metadata, error));
     const json_t *params = json_object_get(metadata, QD_PARAMS_KEY);
@@ -244,7 +244,7 @@ static qd_code read_header(const uint8_t *bytes, size_t size, const Quantd__V1__
         QD_TRY_IN(read_params(&file, params), error, "metadata \"" QD_PARAMS_KEY "\"");
     QD_TRY(list_tensors(&file, &layout->tensors));
     layout->tensors.is_checkpoint = true;
-    layout->tensors.is_quantized = params != NULL;
+    layout->tensors.is_quantized = params != nullptr;
     layout->tensors.metadata = metadata;
     return list_sections(&file, layout);
 }
@@ -267,7 +267,7 @@ qd_code qd_safetensors_load_header(FILE *stream, qd_arena *arena, qd_file_layout
         return qd_no_room(arena, error);
     QD_TRY(read_part(stream, bytes + sizeof prefix, *size - sizeof prefix, error));
     const Quantd__V1__Tensor no_hint = QUANTD__V1__TENSOR__INIT;
-    *layout = (qd_file_layout){0};
+    *layout = (qd_file_layout){};
     return read_header(bytes, *size, &no_hint, arena, layout, error);
 }
 

@@ -81,7 +81,7 @@ static qd_code list_entries(const qd_tensors *tensors, header *file) {
     QD_TRY(qd_names_init(&file->names, 3 * tensors->count, file->arena, file->error));
     for (const qd_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count; tensor++) {
         const qd_params *params = tensor->params;
-        QD_TRY(add_entry(file, tensor, NULL));
+        QD_TRY(add_entry(file, tensor, nullptr));
         if (!params)
             continue;
         const qd_dtype scale_dtype = tensor->scale_dtype ? tensor->scale_dtype : params->scales.dtype;
@@ -92,14 +92,14 @@ static qd_code list_entries(const qd_tensors *tensors, header *file) {
 }
 
 /* Wider elements go first, so that all are aligned for readers that map the file. Among equals, parameters go
- * before codes, so that the file can be dequantized as it arrives. `order`, unless NULL, gets the entries'
+ * before codes, so that the file can be dequantized as it arrives. `order`, unless null, gets the entries'
  * data. */
 static size_t place_entries(const header *file, qd_piece *order) {
     size_t offset = 0;
     for (size_t width = 8; width > 0; width /= 2)
         for (int arrays = 1; arrays >= 0; arrays--)
             for (entry *item = file->items; item < file->items + file->count; item++) {
-                if (qd_dtype_bytes(item->tensor.dtype, 1) != width || (item->owner != NULL) != arrays)
+                if (qd_dtype_bytes(item->tensor.dtype, 1) != width || (item->owner != nullptr) != arrays)
                     continue;
                 item->begin = offset;
                 offset += item->tensor.data.size;
@@ -206,7 +206,7 @@ qd_code qd_safetensors_frame(const qd_tensors *tensors, size_t least_header, qd_
                              qd_file_frame *frame, qd_error *error) {
     header file = {.arena = arena, .error = error};
     QD_TRY(list_entries(tensors, &file));
-    const size_t data_size = place_entries(&file, NULL);
+    const size_t data_size = place_entries(&file, nullptr);
     qd_buffer text = {.arena = arena};
     QD_TRY(write_header(tensors, &file, least_header, &text));
     *frame = (qd_file_frame){.header = {.data = text.data, .size = text.size},

@@ -6,19 +6,17 @@
 #include "formats/params.h"
 #include "runtime/spool.h"
 
-enum {
-    QD_MAX_TENSORS = 1 << 18,
-    QD_MAX_SCALES_WHEN_EMPTY = 1 << 20 /* an empty tensor can ask for any number in a few bytes */
-};
+constexpr int QD_MAX_TENSORS = 1 << 18;
+constexpr int QD_MAX_SCALES_WHEN_EMPTY = 1 << 20; /* an empty tensor can ask for any number in a few bytes */
 
 typedef struct {
     const char *name;
     qd_dtype dtype;
     bool as_values; /* a list of numbers in a message, rather than bytes */
     qd_shape shape;
-    qd_params *params;                       /* its own, or NULL */
+    qd_params *params;                       /* its own, or null */
     qd_piece data;                           /* empty in a tensor file that is being read */
-    const Quantd__V1__Span *shared, *output; /* or NULL; service/spans.h finds their bytes */
+    const Quantd__V1__Span *shared, *output; /* or null; service/spans.h finds their bytes */
     void *output_bytes;
     /* The rest is for replies. */
     qd_dtype scale_dtype; /* that a file stores the scales in */
@@ -33,7 +31,7 @@ typedef struct {
     bool is_checkpoint; /* from safetensors, where only some of the tensors are there to be worked on */
     bool is_quantized;  /* a quantize reply, which states the parameters of every tensor that has any */
     bool has_computed_params;
-    json_t *metadata; /* a safetensors file's own, or NULL */
+    json_t *metadata; /* a safetensors file's own, or null */
     const char *model, *profile;
 } qd_tensors;
 

@@ -1,6 +1,6 @@
 #include "formats/tensor_file.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are used in place, as little-endian");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are used in place, as little-endian");
 
 uint64_t qd_little_endian(const uint8_t *bytes, size_t size) {
     uint64_t number = 0;
@@ -29,16 +29,14 @@ qd_code qd_layout_of_one(const Quantd__V1__Tensor *description, qd_arena *arena,
     return QD_OK;
 }
 
-static qd_code read_bare(const uint8_t *header, size_t size, const Quantd__V1__Tensor *hint, qd_arena *arena,
+static qd_code read_bare(const uint8_t *, size_t, const Quantd__V1__Tensor *hint, qd_arena *arena,
                          qd_file_layout *layout, qd_error *error) {
-    (void)header, (void)size;
     if (!*hint->dtype)
         return qd_invalid(error, "bare bytes need a dtype and a shape, such as ?dtype=f32&shape=4096,4096");
     return qd_layout_of_one(hint, arena, layout, error);
 }
 
-static qd_code write_bare(const qd_tensors *tensors, qd_arena *arena, qd_body *body, qd_error *error) {
-    (void)arena, (void)error;
+static qd_code write_bare(const qd_tensors *tensors, qd_arena *, qd_body *body, qd_error *) {
     qd_body_add(body, tensors->items->data);
     return QD_OK;
 }

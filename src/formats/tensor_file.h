@@ -4,14 +4,12 @@
 
 #include "formats/tensor.h"
 
-enum {
-    QD_MAX_FILE_HEADER = 64 << 20
-};
+constexpr int QD_MAX_FILE_HEADER = 64 << 20;
 
 typedef struct {
     size_t size;
     size_t tensor;   /* the index of the tensor that it belongs to */
-    qd_array *array; /* NULL for the tensor's elements; else the scales or zero points that it holds */
+    qd_array *array; /* null for the tensor's elements; else the scales or zero points that it holds */
 } qd_section;
 
 typedef struct {
@@ -22,7 +20,7 @@ typedef struct {
 } qd_file_layout;
 
 typedef struct {
-    /* The first bytes of a file, this many, tell the size of its header. NULL: there is no header. */
+    /* The first bytes of a file, this many, tell the size of its header. null: there is no header. */
     size_t prefix_size;
     qd_code (*measure_header)(const uint8_t *prefix, size_t *size, qd_error *error);
     /* `hint` is the name, dtype and shape that came beside the file. The layout does not point to `header`.

@@ -263,7 +263,7 @@ qd_code qd_text_read(const ProtobufCMessageDescriptor *type, const void *bytes, 
     QD_TRY(qd_reader_open_text(&input.reader, &input.at, &size));
     input.end = input.at + size;
     advance(&input, 0);
-    QD_TRY(read_fields(&input, NULL, type, '\0', message));
+    QD_TRY(read_fields(&input, nullptr, type, '\0', message));
     qd_buffer_release(&input.token);
     return QD_OK;
 }

@@ -5,20 +5,16 @@
 
 #include <string.h>
 
-enum {
-    QD_COUNT_TILE = 1024,
-    QD_FINE_POWERS = 4, /* of two, at the top of a tensor's range, that have 20-bit counters */
-
-    /* The counters, or slots. A coarse one is at the top 16 bits of its values. A fine one is at the sign,
-     * the exponent modulo 4 and 11 bits of the fraction, so none moves when the range grows. Zeros have one
-     * for each lane, because increments of one counter wait for each other. */
-    QD_FINE_SLOTS = 1 << 16,
-    QD_FINE_SLOTS_OF_A_SIGN = QD_FINE_POWERS << 11,
-    QD_ZERO_SLOTS = QD_FINE_SLOTS + 2 * QD_FINE_SLOTS_OF_A_SIGN,
-    QD_SLOTS = QD_ZERO_SLOTS + 16,
-
-    QD_DROPPED = INT32_MIN /* as a rank */
-};
+constexpr int QD_COUNT_TILE = 1024;
+constexpr int QD_FINE_POWERS = 4; /* of two, at the top of a tensor's range, that have 20-bit counters */
+/* The counters, or slots. A coarse one is at the top 16 bits of its values. A fine one is at the sign,
+ * the exponent modulo 4 and 11 bits of the fraction, so none moves when the range grows. Zeros have one
+ * for each lane, because increments of one counter wait for each other. */
+constexpr int QD_FINE_SLOTS = 1 << 16;
+constexpr int QD_FINE_SLOTS_OF_A_SIGN = QD_FINE_POWERS << 11;
+constexpr int QD_ZERO_SLOTS = QD_FINE_SLOTS + 2 * QD_FINE_SLOTS_OF_A_SIGN;
+constexpr int QD_SLOTS = QD_ZERO_SLOTS + 16;
+constexpr int QD_DROPPED = INT32_MIN; /* as a rank */
 
 static inline uint32_t qd_float_bits(float value) {
     uint32_t bits;
@@ -64,7 +60,7 @@ typedef struct {
 /* Each `count` is at most a tile's, and but for `raise_channels` a multiple of QD_MAX_LANES. */
 typedef struct {
     /* Finds the slots of f32, f16 or bf16 values, fine ones for magnitudes whose bits are `fine_floor` or
-     * more. With a NULL sieve it keeps all, which is faster. Given `counters`, it also counts the slots that
+     * more. With a null sieve it keeps all, which is faster. Given `counters`, it also counts the slots that
      * it replaces, since a processor does that and its vector work at the same time. */
     void (*sort)(qd_dtype dtype, const void *input, int64_t count, uint32_t fine_floor, const qd_sieve *sieve,
                  qd_sorted *sorted, qd_counters *counters);

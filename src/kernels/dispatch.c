@@ -16,7 +16,7 @@ typedef enum {
 static const char *const level_names[] = {"scalar", "neon", "avx2", "avx512"};
 static const qd_kernels *_Atomic in_use;
 
-static const qd_kernels *best_up_to(level cap) {
+static const qd_kernels *best_up_to([[maybe_unused]] level cap) {
 #if defined(__x86_64__)
     __builtin_cpu_init();
     if (cap >= AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
@@ -27,21 +27,19 @@ static const qd_kernels *best_up_to(level cap) {
 #elif defined(__aarch64__)
     if (cap >= NEON)
         return &qd_neon_kernels;
-#else
-    (void)cap;
 #endif
     return &qd_scalar_kernels;
 }
 
-const qd_kernels *qd_kernels_in_use(void) {
+const qd_kernels *qd_kernels_in_use() {
     if (!in_use) {
-        const qd_kernels *none = NULL;
+        const qd_kernels *none = nullptr;
         atomic_compare_exchange_strong(&in_use, &none, best_up_to(AVX512));
     }
     return in_use;
 }
 
-const char *qd_isa(void) { return qd_kernels_in_use()->name; }
+const char *qd_isa() { return qd_kernels_in_use()->name; }
 
 qd_code qd_isa_cap(const char *name, qd_error *error) {
     for (level cap = SCALAR; cap <= AVX512; cap++)

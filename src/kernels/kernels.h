@@ -9,13 +9,11 @@
 
 #include <quantd/quantize.h>
 
-enum {
-    QD_MAX_LANES = 16,     /* of a vector; every scratch array has this much to spare at its end */
-    QD_GROUP = 64,         /* a tile holds a multiple of this many elements */
-    QD_SHARED_BY_ALL = 62, /* as a tile's shift */
-    QD_AHEAD = 16384,      /* bytes to prefetch by, so that memory is never idle */
-    QD_BAD_INPUT = -1
-};
+constexpr int QD_MAX_LANES = 16;     /* of a vector; every scratch array has this much to spare at its end */
+constexpr int QD_GROUP = 64;         /* a tile holds a multiple of this many elements */
+constexpr int QD_SHARED_BY_ALL = 62; /* as a tile's shift */
+constexpr int QD_AHEAD = 16384;      /* bytes to prefetch by, so that memory is never idle */
+constexpr int QD_BAD_INPUT = -1;
 
 /* What is the same for a whole tensor. */
 typedef struct {
@@ -34,7 +32,7 @@ typedef struct {
     const void *input;
     void *output;
     int64_t count;
-    const void *scales, *zero_points; /* as `read` gives them; NULL zero points are zeros */
+    const void *scales, *zero_points; /* as `read` gives them; null zero points are zeros */
     int shift;
     int64_t offset;
     int64_t ahead;     /* bytes from the input in use to the input worth fetching */
@@ -126,11 +124,11 @@ typedef struct {
     void (*keep_best)(const qd_schedule *schedule, qd_search *search, qd_sums *sums);
 
     /* Orders the stores that bypassed the cache before all later ones. */
-    void (*fence)(void);
+    void (*fence)();
 
     qd_counting counting;
 } qd_kernels;
 
 extern const qd_kernels qd_scalar_kernels, qd_avx2_kernels, qd_avx512_kernels, qd_neon_kernels;
 
-const qd_kernels *qd_kernels_in_use(void);
+const qd_kernels *qd_kernels_in_use();

@@ -4,14 +4,12 @@
 
 #include <quantd/types.h>
 
-enum {
-    QD_COLUMNS = 16,
-    QD_ROW_GROUP = 4,  /* kernels take a multiple of this many rows; rows of zeros change no sum */
-    QD_MOST_TRIALS = 5 /* the points of the grid */
-};
+constexpr int QD_COLUMNS = 16;
+constexpr int QD_ROW_GROUP = 4;   /* kernels take a multiple of this many rows; rows of zeros change no sum */
+constexpr int QD_MOST_TRIALS = 5; /* the points of the grid */
 
 typedef struct {
-    _Alignas(64) float scales[QD_COLUMNS];
+    alignas(64) float scales[QD_COLUMNS];
     float zero_points[QD_COLUMNS];
 } qd_trial;
 

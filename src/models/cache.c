@@ -50,9 +50,9 @@ qd_cache_usage qd_cache_measure(qd_cache *cache) {
 qd_model *qd_cache_get(qd_cache *cache, const char *id) {
     pthread_mutex_lock(&cache->lock);
     cached *const *found = tfind(&(cached){.id = id}, &cache->by_id, compare_ids);
-    qd_model *model = found ? (*found)->model : NULL;
-    cache->usage.hits += model != NULL;
-    cache->usage.misses += model == NULL;
+    qd_model *model = found ? (*found)->model : nullptr;
+    cache->usage.hits += model != nullptr;
+    cache->usage.misses += model == nullptr;
     if (model) {
         qd_model_retain(model);
         TAILQ_REMOVE(&cache->by_use, *found, link);
@@ -70,12 +70,12 @@ bool qd_cache_has(qd_cache *cache, const char *id) {
 }
 
 void qd_cache_put(qd_cache *cache, qd_model *model, uint64_t age) {
-    cached *item = qd_model_bytes(model) <= cache->limit ? malloc(sizeof *item) : NULL;
+    cached *item = qd_model_bytes(model) <= cache->limit ? malloc(sizeof *item) : nullptr;
     if (!item)
         return;
     *item = (cached){.id = model->id, .model = model};
     pthread_mutex_lock(&cache->lock);
-    cached *const *filed = age == cache->age ? tsearch(item, &cache->by_id, compare_ids) : NULL;
+    cached *const *filed = age == cache->age ? tsearch(item, &cache->by_id, compare_ids) : nullptr;
     if (filed && *filed == item) {
         qd_model_retain(model);
         TAILQ_INSERT_TAIL(&cache->by_use, item, link);

@@ -26,7 +26,7 @@ void qd_cache_init(qd_cache *cache, size_t limit);
 void qd_cache_close(qd_cache *cache);
 qd_cache_usage qd_cache_measure(qd_cache *cache);
 
-/* A reference for the caller to release, or NULL. */
+/* A reference for the caller to release, or null. */
 qd_model *qd_cache_get(qd_cache *cache, const char *id);
 
 /* Whether it is there. This does not count as a use. */

@@ -10,9 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    LARGE_MODEL = 16 << 20
-};
+constexpr int LARGE_MODEL = 16 << 20;
 
 typedef struct {
     qd_model *model;
@@ -93,7 +91,7 @@ static qd_code read_name(qd_model *model, const Quantd__V1__Entry *entry, size_t
 /* An entry at fault loses its name, which tells the later steps to leave it. */
 static qd_code note_entry(compiler *state, size_t index, qd_code outcome) {
     if (outcome != QD_OK)
-        state->model->rules[index].name = NULL;
+        state->model->rules[index].name = nullptr;
     return qd_faults_note(&state->faults, outcome, state->error, "entries", index,
                           name_of(state->document->entries[index]));
 }
@@ -231,11 +229,10 @@ static void *acquire_billed(qd_heap *heap, size_t *size) {
     if (qd_alloc(billed->payer, *size))
         return malloc(*size);
     billed->arena->past_limit = billed->payer->past_limit;
-    return NULL;
+    return nullptr;
 }
 
-static void release_billed(qd_heap *heap, void *block, size_t size) {
-    (void)heap, (void)size;
+static void release_billed(qd_heap *, void *block, size_t) {
     free(block);
 }
 

@@ -96,7 +96,7 @@ qd_code qd_read_tensor_list(Quantd__V1__TensorInfo *const *messages, size_t coun
 
 typedef Mlir__Quant__QuantizationInfo__Metadata qd_meta;
 
-/* Leaves `*storage` as it is where `meta` is NULL or names none. */
+/* Leaves `*storage` as it is where `meta` is null or names none. */
 qd_code qd_read_meta(const qd_meta *meta, qd_storage *storage, qd_error *error);
 
 /* Reads what an entry says into the model's arena. An entry that refers to others is only checked. */

@@ -6,7 +6,7 @@
 qd_code qd_describe_params(qd_resolution *says, qd_arena *arena, qd_error *error) {
     qd_mlir_type type = *says->type;
     says->params_message = qd_params_message(&type.params, arena);
-    says->type_text = qd_mlir_verify(&type.params, NULL, error) == QD_OK ? qd_type_text(&type, arena) : "";
+    says->type_text = qd_mlir_verify(&type.params, nullptr, error) == QD_OK ? qd_type_text(&type, arena) : "";
     return says->params_message && says->type_text ? QD_OK : qd_no_room(arena, error);
 }
 
@@ -53,7 +53,7 @@ qd_code qd_describe_resolutions(const qd_model *model, const char *const *names,
     if (!all)
         return qd_no_room(arena, error);
     /* Many names share one regex's parameters, which are printed once: this is keyed by their address. */
-    qd_names printed = {0};
+    qd_names printed = {};
     for (size_t index = 0; index < count; index++) {
         qd_resolution *result = &results[index];
         if (needs_printing(result)) {
@@ -67,7 +67,7 @@ qd_code qd_describe_resolutions(const qd_model *model, const char *const *names,
                 result->type_text = results[first].type_text;
             }
         }
-        messages[index] = result->found ? &all[index] : NULL;
+        messages[index] = result->found ? &all[index] : nullptr;
         if (result->found)
             describe(model, names[index], result, &all[index]);
     }

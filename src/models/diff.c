@@ -131,7 +131,7 @@ static qd_code compare(comparison *state, const char *name, bool is_regex, unsig
 static qd_code look_up(comparison *state, side *one, const char *name, const qd_listed_tensor **listed) {
     QD_TRY(qd_resolve_name(one->model, name, &state->matcher, &one->says, state->error));
     const size_t index = qd_names_find(&one->model->tensors.names, name, strlen(name));
-    *listed = index == QD_NO_INDEX ? NULL : &one->model->tensors.items[index];
+    *listed = index == QD_NO_INDEX ? nullptr : &one->model->tensors.items[index];
     one->present = one->says.found || *listed;
     return QD_OK;
 }
@@ -183,7 +183,7 @@ static bool pair_up(const qd_model *model, size_t index, const qd_names *own, co
 
 static void take_rule(side *one, size_t index) {
     one->present = index != QD_NO_INDEX;
-    one->says = one->present ? one->model->rules[index].says : (qd_resolution){0};
+    one->says = one->present ? one->model->rules[index].says : (qd_resolution){};
 }
 
 static qd_code compare_regexes(comparison *state) {

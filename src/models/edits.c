@@ -135,7 +135,7 @@ qd_code qd_edit_unforce(const qd_model *latest, const void *argument, qd_arena *
     for (size_t index = 0; index < request->n_names; index++) {
         const size_t pin = qd_find_same_tensor(&latest->pin_names, names[index]);
         if (pin != QD_NO_INDEX)
-            pins[pin] = NULL;
+            pins[pin] = nullptr;
     }
     for (size_t index = 0; index < request->n_names; index++) {
         const size_t wider = qd_find_by_port(&latest->pin_names, names[index]);

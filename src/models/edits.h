@@ -13,5 +13,5 @@ qd_edit qd_edit_update;
 qd_edit qd_edit_force;   /* the argument is a Quantd__V1__ForceRequest */
 qd_edit qd_edit_unforce; /* the argument is a Quantd__V1__UnforceRequest */
 
-/* A model's pins as messages, with room for `spare` more after them, or NULL when there is no room. */
+/* A model's pins as messages, with room for `spare` more after them, or null when there is no room. */
 Quantd__V1__Pin **qd_pin_messages(const qd_model *model, size_t spare, qd_arena *arena);

@@ -150,7 +150,7 @@ static qd_code check_one_thing(const Quantd__V1__Entry *entry, qd_error *error) 
         {"skip", entry->skip},       {"same_as", *entry->same_as}, {"bias_of", entry->bias_of},
         {"exact", entry->exact},
     };
-    const char *given = NULL;
+    const char *given = nullptr;
     for (size_t index = 0; index < QD_COUNT(things); index++) {
         if (things[index].given && given)
             return qd_invalid(error, "%s and %s are both given; give one", given, things[index].field);

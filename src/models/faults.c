@@ -3,9 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum {
-    MOST_LISTED_BYTES = 1 << 20
-};
+constexpr int MOST_LISTED_BYTES = 1 << 20;
 
 qd_buffer *qd_faults_add(qd_faults *faults) {
     if (faults->lines.size > MOST_LISTED_BYTES) {

@@ -18,5 +18,5 @@ qd_code qd_faults_note(qd_faults *faults, qd_code outcome, const qd_error *error
                        size_t index, const char *name);
 
 /* QD_OK if there were no faults, or else `code` with the headline as its message and the lines as details. */
-qd_code qd_faults_finish(qd_faults *faults, qd_code code, qd_error *error, const char *headline, ...)
-    __attribute__((format(printf, 4, 5)));
+[[gnu::format(printf, 4, 5)]] qd_code qd_faults_finish(qd_faults *faults, qd_code code, qd_error *error,
+                                                       const char *headline, ...);

@@ -36,7 +36,7 @@ typedef struct {
 qd_code qd_model_resolve(const qd_model *model, const char *const *names, size_t count, bool allow_missing,
                          qd_arena *arena, qd_resolution *results, qd_error *error);
 
-/* The results as messages of the API, with NULL for each name that was not found. */
+/* The results as messages of the API, with null for each name that was not found. */
 qd_code qd_describe_resolutions(const qd_model *model, const char *const *names, qd_resolution *results,
                                 size_t count, qd_arena *arena, Quantd__V1__ResolvedTensor **messages,
                                 qd_error *error);

@@ -9,12 +9,10 @@ struct qd_filing {
 };
 
 /* What a step through a pattern finds, if not a literal byte. */
-enum {
-    OTHER = -1,   /* a class, an anchor, a group: something that ends a run of literals */
-    REPEAT = -2,  /* a quantifier */
-    BRANCH = -3,  /* the `|` or the end that closes an alternative */
-    UNKNOWN = -4, /* syntax that could change what the rest means, such as (?i) or \Q */
-};
+constexpr int OTHER = -1;   /* a class, an anchor, a group: something that ends a run of literals */
+constexpr int REPEAT = -2;  /* a quantifier */
+constexpr int BRANCH = -3;  /* the `|` or the end that closes an alternative */
+constexpr int UNKNOWN = -4; /* syntax that could change what the rest means, such as (?i) or \Q */
 
 static int step_escape(const char **at) {
     const unsigned char escaped = (unsigned char)*(*at)++;
@@ -88,7 +86,7 @@ static int walk_next(walk *state) {
     for (;;) {
         const int current = state->ahead;
         if (current == UNKNOWN || (current == BRANCH && state->ended)) {
-            state->at = NULL;
+            state->at = nullptr;
             return current;
         }
         state->ended = !*state->at;

@@ -6,9 +6,7 @@
 #include <pcre2.h>
 #include <string.h>
 
-enum {
-    MATCH_HEAP_KIB = 8192 /* for the interpreter */
-};
+constexpr int MATCH_HEAP_KIB = 8192; /* for the interpreter */
 
 struct qd_regex {
     pcre2_code *code;
@@ -29,7 +27,7 @@ qd_code qd_regexes_init(qd_regexes *regexes, size_t capacity, qd_arena *arena, q
                        QD_MAX_REGEXES);
     *regexes = (qd_regexes){.compiled = QD_NEW(arena, struct qd_regex, capacity),
                             .patterns = QD_NEW(arena, const char *, capacity),
-                            .limits = pcre2_match_context_create(NULL)};
+                            .limits = pcre2_match_context_create(nullptr)};
     if (!qd_arena_defer(arena, free_regexes, regexes) || !regexes->compiled || !regexes->patterns ||
         !regexes->limits)
         return qd_no_room(arena, error);
@@ -55,7 +53,7 @@ qd_code qd_regexes_add(qd_regexes *regexes, const char *pattern, size_t entry, q
     int failure;
     size_t offset, size = 0, machine_size = 0;
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, length, PCRE2_UTF | PCRE2_NEVER_BACKSLASH_C,
-                                     &failure, &offset, NULL);
+                                     &failure, &offset, nullptr);
     if (!code && failure == PCRE2_ERROR_HEAP_FAILED)
         return qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory for a regex");
     if (!code)
@@ -84,7 +82,7 @@ static void free_match_data(void *data) {
 static qd_code prepare(qd_matcher *matcher, qd_error *error) {
     if (matcher->data)
         return QD_OK;
-    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
+    pcre2_match_data *data = pcre2_match_data_create(1, nullptr);
     if (!data || !qd_arena_defer(matcher->arena, free_match_data, data))
         return qd_no_room(matcher->arena, error);
     matcher->data = data;

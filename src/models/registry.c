@@ -23,7 +23,7 @@ static bool same_bytes(const qd_model *model, const void *bytes, size_t size) {
 static qd_code check_cached(qd_cache *cache, qd_store *store, const qd_model *model, qd_error *error) {
     char name[QD_MAX_MODEL_NAME + 1];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(model->id, "@"), model->id);
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_bytes stored;
     const qd_code code = qd_store_read(store, name, model->version, &arena, &stored, error);
     if (code == QD_NOT_FOUND || (code == QD_OK && !same_bytes(model, stored.data, stored.size)))
@@ -33,7 +33,7 @@ static qd_code check_cached(qd_cache *cache, qd_store *store, const qd_model *mo
 }
 
 static qd_code check_cache(void *cache, qd_store *store, qd_error *error) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_model **models;
     size_t count;
     qd_code code = qd_cache_list(cache, &arena, &models, &count, error);
@@ -106,7 +106,7 @@ static qd_code parse_reference(const char *text, qd_arena *arena, qd_reference *
         return QD_OK;
     if (*at && !at[strspn(at, "0123456789")]) {
         reference->kind = QD_NUMBERED;
-        reference->number = strtoll(at, NULL, 10);
+        reference->number = strtoll(at, nullptr, 10);
         return QD_OK;
     }
     reference->kind = QD_LABELLED;
@@ -141,11 +141,11 @@ static qd_code load(qd_registry *registry, const char *name, int64_t version, qd
     return QD_OK;
 }
 
-/* The model stays valid until the arena closes. It is NULL if it is not cached. */
+/* The model stays valid until the arena closes. It is null if it is not cached. */
 static qd_code get_cached(qd_registry *registry, const char *name, int64_t version, qd_arena *arena,
                           qd_model **model, qd_error *error) {
     const char *id = qd_sprintf(arena, "%s@%" PRId64, name, version);
-    *model = id ? qd_cache_get(&registry->cache, id) : NULL;
+    *model = id ? qd_cache_get(&registry->cache, id) : nullptr;
     if (!id || (*model && !qd_arena_defer(arena, qd_model_release, *model)))
         return qd_no_room(arena, error);
     return QD_OK;
@@ -161,7 +161,7 @@ bool qd_registry_has_at_hand(qd_registry *registry, const char *reference) {
 
 static qd_code get(qd_registry *registry, const qd_reference *reference, qd_arena *arena,
                    const qd_model **result, qd_error *error) {
-    qd_model *model = NULL;
+    qd_model *model = nullptr;
     int64_t version = reference->number;
     /* Only the store knows which version is the latest or has a label. */
     const bool starts_with_cache = reference->kind == QD_NUMBERED && cache_is_sound(registry);
@@ -190,7 +190,7 @@ qd_code qd_registry_get(qd_registry *registry, const char *reference, qd_arena *
 
 static qd_code try_write(qd_registry *registry, const qd_write *write, qd_arena *arena,
                          const qd_model **model, qd_error *error) {
-    const qd_model *latest = NULL;
+    const qd_model *latest = nullptr;
     const qd_code found = get(registry, &(qd_reference){.name = write->name}, arena, &latest, error);
     if (found != QD_NOT_FOUND || !write->creates)
         QD_TRY(found);

@@ -26,13 +26,13 @@ qd_code qd_registry_get(qd_registry *registry, const char *reference, qd_arena *
 /* Whether qd_registry_get would now do without the store. */
 bool qd_registry_has_at_hand(qd_registry *registry, const char *reference);
 
-/* Compiles the version that is to follow `latest`, which is NULL only if the write `creates`. */
+/* Compiles the version that is to follow `latest`, which is null only if the write `creates`. */
 typedef qd_code qd_edit(const qd_model *latest, const void *argument, qd_arena *arena, qd_model **next,
                         qd_error *error);
 
 typedef struct {
     const char *name, *author;
-    const int64_t *if_version; /* or NULL */
+    const int64_t *if_version; /* or null */
     bool creates;              /* the model need not exist */
     qd_edit *edit;
     const void *argument;

@@ -67,7 +67,7 @@ static qd_code scheme_storage(const qd_scheme *scheme, qd_profile profile, qd_st
     const qd_scheme whole = {
         .storage = scheme->storage, .symmetric = scheme->symmetric, .narrow_range = scheme->narrow_range};
     qd_params params;
-    QD_TRY(qd_scheme_params(&whole, profile, QD_F32, &(qd_shape){0}, &params, error));
+    QD_TRY(qd_scheme_params(&whole, profile, QD_F32, &(qd_shape){}, &params, error));
     *storage = params.storage;
     return QD_OK;
 }

@@ -5,9 +5,7 @@
 
 #include "quant/slab.h"
 
-enum {
-    QD_CHUNK_BYTES = 32 * 1024
-};
+constexpr int QD_CHUNK_BYTES = 32 * 1024;
 
 typedef struct {
     const qd_slab *slab;
@@ -19,8 +17,8 @@ typedef struct {
 } qd_blocks;
 
 typedef struct {
-    _Alignas(64) char columns[QD_CHUNK_BYTES + QD_MAX_LANES * sizeof(float)];
-    _Alignas(64) char scratch[QD_CHUNK_BYTES + QD_COLUMNS * QD_MAX_LANES * sizeof(double) + 64];
+    alignas(64) char columns[QD_CHUNK_BYTES + QD_MAX_LANES * sizeof(float)];
+    alignas(64) char scratch[QD_CHUNK_BYTES + QD_COLUMNS * QD_MAX_LANES * sizeof(double) + 64];
     int64_t rows; /* a multiple of QD_ROW_GROUP */
 } qd_chunk;
 

@@ -8,9 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    CHUNK = 512
-};
+constexpr int CHUNK = 512;
 
 double qd_element(qd_dtype dtype, const void *data, int64_t index) {
     double value;
@@ -37,7 +35,7 @@ static qd_label real_text(double value, bool is_single) {
     }
     for (int digits = is_single ? 6 : 15; digits <= 17; digits++) {
         snprintf(label.text, sizeof label.text, "%.*g", digits, value);
-        if ((is_single ? strtof(label.text, NULL) : strtod(label.text, NULL)) == value)
+        if ((is_single ? strtof(label.text, nullptr) : strtod(label.text, nullptr)) == value)
             break;
     }
     return label;

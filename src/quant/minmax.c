@@ -6,16 +6,14 @@
 #include <pthread.h>
 #include <string.h>
 
-enum {
-    WINDOW_BYTES = 16 * 1024,
-    SOLVED_AT_ONCE = 256,
-    ROWS_AT_ONCE = 8,       /* more streams than this defeat prefetching, */
-    ELEMENTS_AT_ONCE = 4096 /* unless they lie this close together */
-};
+constexpr int WINDOW_BYTES = 16 * 1024;
+constexpr int SOLVED_AT_ONCE = 256;
+constexpr int ROWS_AT_ONCE = 8;        /* more streams than this defeat prefetching, */
+constexpr int ELEMENTS_AT_ONCE = 4096; /* unless they lie this close together */
 
 typedef struct {
-    _Alignas(64) char below[WINDOW_BYTES + QD_MAX_LANES * sizeof(float)];
-    _Alignas(64) char above[WINDOW_BYTES + QD_MAX_LANES * sizeof(float)];
+    alignas(64) char below[WINDOW_BYTES + QD_MAX_LANES * sizeof(float)];
+    alignas(64) char above[WINDOW_BYTES + QD_MAX_LANES * sizeof(float)];
 } reaches;
 
 /* A search for the reach of a window of consecutive scales, among a run of elements. */
@@ -142,9 +140,9 @@ static void search_part(void *argument, size_t part) {
                     .block = 1};
     pthread_mutex_lock(&shared->lock);
     span.input = found.below;
-    in.precision->raise_reach(&span, (qd_reach){NULL, whole->found->below});
+    in.precision->raise_reach(&span, (qd_reach){nullptr, whole->found->below});
     span.input = found.above;
-    in.precision->raise_reach(&span, (qd_reach){NULL, whole->found->above});
+    in.precision->raise_reach(&span, (qd_reach){nullptr, whole->found->above});
     pthread_mutex_unlock(&shared->lock);
 }
 

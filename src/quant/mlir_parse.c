@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <locale.h>
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,8 +79,7 @@ static bool is_hex(const char *text) {
 static size_t read_digits(const char *text, int base, uint64_t *value) {
     size_t length = 0;
     for (*value = 0; hex_value(text[length]) >= 0 && hex_value(text[length]) < base; length++)
-        if (__builtin_mul_overflow(*value, base, value) ||
-            __builtin_add_overflow(*value, hex_value(text[length]), value))
+        if (ckd_mul(value, *value, base) || ckd_add(value, *value, hex_value(text[length])))
             return 0;
     return length;
 }
@@ -286,9 +286,7 @@ static qd_code parse_element_type(parser *input) {
     return expect(input, '>', "\">\" to close the type");
 }
 
-enum {
-    DYNAMIC = -1
-};
+constexpr int DYNAMIC = -1;
 
 static qd_code parse_dimensions(parser *input, qd_shape *shape) {
     while (is_digit(*input->at) || *input->at == '?') {
@@ -322,7 +320,7 @@ static qd_code parse_tensor_type(parser *input) {
     QD_TRY(expect(input, '<', "\"<\" after tensor"));
     const char *dimensions = input->at;
     const bool is_ranked = !accept(input, '*');
-    qd_shape shape = {0};
+    qd_shape shape = {};
     QD_TRY(is_ranked ? parse_dimensions(input, &shape) : expect(input, 'x', "\"x\" after \"*\""));
     QD_TRY(parse_element_type(input));
     QD_TRY(expect(input, '>', "\">\" to close the tensor type"));
@@ -368,7 +366,7 @@ qd_code qd_mlir_parse(const char *text, double *scales, int64_t *zero_points, qd
     *type = (qd_mlir_type){.params = {.scales = {QD_F64, scales}, .zero_points = {QD_I64, zero_points}}};
     parser input = {.text = text,
                     .at = text,
-                    .c_locale = newlocale(LC_ALL_MASK, "C", NULL),
+                    .c_locale = newlocale(LC_ALL_MASK, "C", nullptr),
                     .error = error,
                     .type = type};
     input.scales = scales;

@@ -97,7 +97,7 @@ static double value_of(const decimal *number) {
     char text[32], *end = mempcpy(text, number->digits, (size_t)number->count);
     *end = 'e';
     *put_integer(end + 1, number->exponent, 1) = '\0';
-    return strtod(text, NULL);
+    return strtod(text, nullptr);
 }
 
 static char *put_scientific(char *text, const decimal *number, int places, char letter, int exponent_width) {

@@ -7,10 +7,8 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    MOST_SUMS = QD_MOST_TRIALS * QD_SUMS_OF_A_TRIAL,
-    MOST_PARTS_OF_A_BATCH = 32
-};
+constexpr int MOST_SUMS = QD_MOST_TRIALS * QD_SUMS_OF_A_TRIAL;
+constexpr int MOST_PARTS_OF_A_BATCH = 32;
 
 /* The steps from the middle of the codes to their end, each as long as the last one. */
 static float steps_to_the_end(const qd_storage *storage) {
@@ -66,7 +64,7 @@ typedef struct {
     int64_t first_scale;
     int count;
     qd_executor *executor;
-    qd_chunk *chunk; /* holds the whole batch, or is NULL if that is too long */
+    qd_chunk *chunk; /* holds the whole batch, or is null if that is too long */
     bool is_judging;
     qd_search search;
     qd_candidate candidates[2]; /* minmax's, and the search's */
@@ -124,7 +122,7 @@ static void sum_part(void *argument, size_t part) {
     const qd_blocks *blocks = &in->of->blocks;
     const int64_t chunks = qd_divide_up(blocks->rows, blocks->chunk_rows), parts = (int64_t)over->parts;
     qd_chunk chunk;
-    totals all = {0};
+    totals all = {};
     for (int64_t index = chunks * (int64_t)part / parts; index < chunks * (int64_t)(part + 1) / parts;
          index++) {
         qd_blocks_read(blocks, in->first_scale, in->count, index * blocks->chunk_rows, &chunk);
@@ -139,9 +137,9 @@ static size_t parts_of_a_batch(const qd_blocks *blocks) {
 }
 
 /* Kept apart, as are the others with large arrays, so that only the runs that need the stack take it. */
-static __attribute__((noinline)) void sum_in_parts(const batch *in, size_t parts, qd_sums *sums) {
+[[gnu::noinline]] static void sum_in_parts(const batch *in, size_t parts, qd_sums *sums) {
     qd_sums of_parts[MOST_PARTS_OF_A_BATCH][MOST_SUMS];
-    totals all = {0};
+    totals all = {};
     qd_split(in->executor, parts, sum_part, &(pass){in, parts, of_parts});
     for (size_t part = 0; part < parts; part++)
         add_sums(sums_of(in), of_parts[part], all);
@@ -246,7 +244,7 @@ static void store_the_better(batch *in, qd_sums (*sums)[MOST_SUMS]) {
 
 static void search_batch(batch *in) {
     const qd_kernels *kernels = in->of->blocks.slab->kernels;
-    _Alignas(64) qd_sums sums[MOST_SUMS];
+    alignas(64) qd_sums sums[MOST_SUMS];
     start_from_minmax(in);
     in->is_judging = false;
     for (int round = 0; round < in->of->schedule->rounds; round++) {
@@ -257,13 +255,13 @@ static void search_batch(batch *in) {
     store_the_better(in, &sums);
 }
 
-static __attribute__((noinline)) void search_short_batch(batch *in) {
+[[gnu::noinline]] static void search_short_batch(batch *in) {
     qd_chunk chunk;
     qd_blocks_read(&in->of->blocks, in->first_scale, in->count, 0, &chunk);
     singles_of(&in->of->blocks, &chunk, false);
     in->chunk = &chunk;
     search_batch(in);
-    in->chunk = NULL;
+    in->chunk = nullptr;
 }
 
 static int64_t part_start(const job *whole, size_t part) {
@@ -278,8 +276,8 @@ static void search_part(void *argument, size_t part) {
     const int64_t end = part_start(whole, part + 1);
     batch in;
     in.of = whole;
-    in.executor = whole->parts == 1 ? whole->blocks.slab->executor : NULL;
-    in.chunk = NULL;
+    in.executor = whole->parts == 1 ? whole->blocks.slab->executor : nullptr;
+    in.chunk = nullptr;
     for (in.first_scale = part_start(whole, part); in.first_scale < end; in.first_scale += in.count) {
         in.count = qd_blocks_batch(&whole->blocks, in.first_scale, end);
         if (whole->blocks.rows <= whole->blocks.chunk_rows)

@@ -69,13 +69,13 @@ qd_code qd_plan_init(qd_plan *plan, const qd_job *job, qd_error *error) {
     plan->output_dtype =
         job->direction == QD_QUANTIZE ? codes_dtype(&params->storage, job->packed) : real_dtype(job);
     plan->count = qd_shape_count(&job->shape);
-    plan->computes_scales = job->scheme != NULL;
+    plan->computes_scales = job->scheme != nullptr;
     plan->symmetric = job->scheme && (job->scheme->symmetric || qd_traits(params->storage.dtype)->is_float);
     /* The search's f32 cannot tell the steps of wider codes apart. */
     plan->searches = job->scheme && job->scheme->method == QD_MSE && params->storage.bits <= 16;
     plan->job = *job;
-    plan->job.params = NULL;
-    plan->job.scheme = NULL;
+    plan->job.params = nullptr;
+    plan->job.scheme = nullptr;
     if (plan->count > 0)
         qd_layout_init(&plan->layout, params, &job->shape);
     return QD_OK;

@@ -9,12 +9,11 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    BANDS_AT_ONCE = 8192, /* elements whose scales are computed and then used while they are in the cache */
-    CACHED_BYTES = 256 << 10,
-    MEASURED_AT_ONCE = 2048,
-    BYPASS_CACHE_FROM = 8 << 20 /* bytes of output */
-};
+/* elements whose scales are computed and then used while they are in the cache */
+constexpr int BANDS_AT_ONCE = 8192;
+constexpr int CACHED_BYTES = 256 << 10;
+constexpr int MEASURED_AT_ONCE = 2048;
+constexpr int BYPASS_CACHE_FROM = 8 << 20; /* bytes of output */
 
 typedef struct {
     qd_tally tally;
@@ -81,7 +80,7 @@ static bool apply_tile(const task *job, const qd_tile *tile, qd_tally *tally) {
 /* Kernels take whole groups, so the last few elements go through a copy that is filled up with zeros. */
 static bool apply_last_tile(const task *job, const qd_tile *tile, qd_tally *tally) {
     const qd_plan *plan = job->slab.plan;
-    double input[QD_GROUP] = {0}, output[QD_GROUP];
+    double input[QD_GROUP] = {}, output[QD_GROUP];
     const size_t input_bits = (size_t)(tile->count * qd_traits(plan->job.dtype)->bits);
     memcpy(input, tile->input, (input_bits + 7) / 8);
     if (input_bits % 8)
@@ -147,7 +146,7 @@ static void run_part(void *argument, size_t part) {
     const qd_plan *plan = job->slab.plan;
     const int64_t first = qd_part_start(job->first, job->end, job->parts, part);
     const int64_t end = qd_part_start(job->first, job->end, job->parts, part + 1);
-    qd_tally tally = {0};
+    qd_tally tally = {};
     qd_walk walk;
     qd_walk_init(&walk, plan, job->precision);
     bool done;
@@ -210,7 +209,7 @@ static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     const qd_plan *plan = slab->plan;
     task job;
     job.slab = *slab;
-    job.slab.executor = NULL;
+    job.slab.executor = nullptr;
     job.how = arithmetic_of(plan);
     const bool fits_f32 =
         job.how.real != QD_F64 && job.how.code_bits <= 16 && plan->params.storage.bits <= 16;

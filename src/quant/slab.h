@@ -3,11 +3,9 @@
 
 #include "kernels/kernels.h"
 
-enum {
-    QD_PART = 1 << 20,   /* elements of the cheapest work: about 100 microseconds */
-    QD_SEARCH_COST = 16, /* of an element whose scale is searched for, in those */
-    QD_MAX_PARTS = 128
-};
+constexpr int QD_PART = 1 << 20;   /* elements of the cheapest work: about 100 microseconds */
+constexpr int QD_SEARCH_COST = 16; /* of an element whose scale is searched for, in those */
+constexpr int QD_MAX_PARTS = 128;
 
 typedef struct {
     const qd_plan *plan;

@@ -128,7 +128,7 @@ qd_code qd_distribution_solve(const qd_distribution *distribution, const qd_goal
     qd_scheme whole = goal->scheme;
     whole.granularity = QD_PER_TENSOR;
     qd_params *params = &solution->params;
-    QD_TRY(qd_scheme_params(&whole, goal->profile, QD_F32, &(qd_shape){0}, params, error));
+    QD_TRY(qd_scheme_params(&whole, goal->profile, QD_F32, &(qd_shape){}, params, error));
     const bool is_float = qd_traits(params->storage.dtype)->is_float;
     const qd_range_rule rule = {.profile = goal->profile,
                                 .symmetric = whole.symmetric || is_float,

@@ -44,7 +44,7 @@ static inline uint32_t qd_position_of(const qd_side *side, float magnitude) {
 /* Of the magnitudes above `edge`, which is 0 or more. */
 static inline qd_moments qd_tail(const qd_side *side, float edge) {
     if (edge >= side->reach)
-        return (qd_moments){0};
+        return (qd_moments){};
     const qd_bin *bin = &side->bins[side->first_bin[qd_position_of(side, edge)]];
     if (edge < bin->low)
         return bin->onward;

@@ -16,7 +16,7 @@ static qd_bin bin_at(const qd_side *side, const qd_bin_reader *reader, uint32_t 
 }
 
 static void add_up(qd_side *side) {
-    qd_moments onward = {0};
+    qd_moments onward = {};
     side->bins[side->count] = (qd_bin){INFINITY, INFINITY, onward};
     for (int index = side->count; index-- > 0;) {
         qd_bin *bin = &side->bins[index];

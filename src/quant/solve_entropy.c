@@ -4,11 +4,9 @@
  * perfect. Zeros are exact under every threshold, and take no part. */
 #include "quant/solve.h"
 
-enum {
-    BARS = 2048,
-    FEWEST_BARS = 128,
-    BARS_BETWEEN_TRIES = 8
-};
+constexpr int BARS = 2048;
+constexpr int FEWEST_BARS = 128;
+constexpr int BARS_BETWEEN_TRIES = 8;
 
 #define EMPTY_CODE 1e-4 /* stands in for the count of a code that only clipped values reach */
 

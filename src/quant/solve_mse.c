@@ -3,13 +3,11 @@
  * of their own, as bf16's do, the error has many narrow dips, so the search is dense before it closes in. */
 #include "quant/solve.h"
 
-enum {
-    MOST_LEVELS_SUMMED = 1024, /* on a side; with more, errors are taken to be uniform */
-    MOST_COARSE_TRIES = 256,
-    DENSE_TRIES = 512,
-    DIPS_FOLLOWED = 8,
-    HALVINGS = 8
-};
+constexpr int MOST_LEVELS_SUMMED = 1024; /* on a side; with more, errors are taken to be uniform */
+constexpr int MOST_COARSE_TRIES = 256;
+constexpr int DENSE_TRIES = 512;
+constexpr int DIPS_FOLLOWED = 8;
+constexpr int HALVINGS = 8;
 
 #define COARSE_RATIO 0.9
 

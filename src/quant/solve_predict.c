@@ -4,9 +4,7 @@
 
 #include <float.h>
 
-enum {
-    PROBES = 16
-};
+constexpr int PROBES = 16;
 
 /* The magnitude that one comes back as, before it is scaled. */
 static double nearest_code(const qd_grid *grid, bool is_float, double top, double scaled) {
@@ -66,10 +64,10 @@ static float last_unclipped(const qd_range_rule *rule, const qd_grid *grid, int 
                               .zero_points = {QD_I64, &grid->zero_point}};
     const qd_job job = {QD_QUANTIZE, QD_F32, {1, {PROBES}}, &params, .profile = rule->profile};
     qd_plan plan;
-    qd_tally tally = {0};
+    qd_tally tally = {};
     qd_error impossible;
     if (qd_plan_init(&plan, &job, &impossible) == QD_OK)
-        (void)qd_plan_run(&plan, 0, PROBES, probes, codes, NULL, &tally, &impossible);
+        (void)qd_plan_run(&plan, 0, PROBES, probes, codes, nullptr, &tally, &impossible);
     return qd_value_of_rank(QD_MAX(first + PROBES - 1 - (int32_t)tally.clipped, 0));
 }
 

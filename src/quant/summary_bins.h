@@ -7,13 +7,11 @@
 #include <math.h>
 #include <quantd/summary.h>
 
-enum {
-    QD_KEY_SHIFT = 12, /* from a value's bits to its key */
-    QD_KEY_SIGN = 1 << 19,
-    QD_KEYS = 1 << 20,
-    QD_KEYS_IN_COARSE_BIN = 16,
-    QD_KEYS_IN_POWER = 1 << 11
-};
+constexpr int QD_KEY_SHIFT = 12; /* from a value's bits to its key */
+constexpr int QD_KEY_SIGN = 1 << 19;
+constexpr int QD_KEYS = 1 << 20;
+constexpr int QD_KEYS_IN_COARSE_BIN = 16;
+constexpr int QD_KEYS_IN_POWER = 1 << 11;
 
 /* The least key, without its sign, that keeps all its bits in a tensor with this range. */
 static inline uint32_t qd_fine_floor(float min, float max) {
@@ -81,7 +79,7 @@ static inline void qd_write_bin(qd_bin_writer *writer, uint32_t key, int64_t cou
     writer->key = key;
 }
 
-/* Writes full keys that do not fall, each with its count or, with NULL, once. */
+/* Writes full keys that do not fall, each with its count or, with null, once. */
 static inline void qd_write_keys(qd_bin_writer *writer, const uint32_t *keys, const int64_t *counts,
                                  size_t size, uint32_t fine_floor) {
     for (size_t index = 0; index < size;) {

@@ -9,12 +9,11 @@
 #define LOWEST_F16 (-65504.0F)
 #define HIGHEST_MASK (-3e38F)
 
-enum {
-    SCANNED_AT_ONCE = 16, /* counters */
-    MOST_LISTED = 8192,   /* up to here, sorting the keys costs less than clearing and scanning counters */
-    DIGIT_BITS = 7,
-    BIN_BYTES_OF_A_VALUE = 4 /* at most: three for a gap, and one of a count */
-};
+constexpr int SCANNED_AT_ONCE = 16; /* counters */
+/* up to here, sorting the keys costs less than clearing and scanning counters */
+constexpr int MOST_LISTED = 8192;
+constexpr int DIGIT_BITS = 7;
+constexpr int BIN_BYTES_OF_A_VALUE = 4; /* at most: three for a gap, and one of a count */
 
 struct qd_observer {
     const qd_kernels *kernels;
@@ -183,8 +182,8 @@ static void sort_tile(qd_observer *observer, qd_dtype dtype, const void *input, 
     for (bool is_final = false; !is_final;) {
         const bool sifts = observer->sifts || observer->observation.has_axis || !observer->counters;
         observer->kernels->counting.sort(dtype, input, count, observer->fine_floor << QD_KEY_SHIFT,
-                                         sifts ? &observer->sieve : NULL, tile,
-                                         observer->waiting ? observer->counters : NULL);
+                                         sifts ? &observer->sieve : nullptr, tile,
+                                         observer->waiting ? observer->counters : nullptr);
         observer->waiting = 0;
         if (!sifts && needs_sieve(&observer->sieve, tile))
             observer->sifts = true;
@@ -241,7 +240,7 @@ static void observe_tile(qd_observer *observer, int64_t first, int64_t count, co
     const qd_dtype dtype = observer->observation.dtype;
     const int64_t padding = -count & (QD_MAX_LANES - 1);
     const bool is_copied = padding || dtype == QD_F64;
-    _Alignas(64) float copy[QD_COUNT_TILE];
+    alignas(64) float copy[QD_COUNT_TILE];
     if (is_copied)
         copy_padded(dtype, input, count, count + padding, copy);
     sort_tile(observer, is_copied ? QD_F32 : dtype, is_copied ? (const char *)copy : input, count + padding,
@@ -263,7 +262,7 @@ static void observe_tile(qd_observer *observer, int64_t first, int64_t count, co
 
 void qd_observe(qd_observer *observer, int64_t first, int64_t end, const void *input) {
     const int bytes = qd_traits(observer->observation.dtype)->bits / 8;
-    _Alignas(64) qd_sorted tile;
+    alignas(64) qd_sorted tile;
     for (int64_t at = first; at < end; at += QD_COUNT_TILE)
         observe_tile(observer, at, QD_MIN(end - at, QD_COUNT_TILE),
                      (const char *)input + (at - first) * bytes, &tile);
@@ -301,7 +300,7 @@ static int64_t write_counted(const qd_observer *observer, qd_bin_writer *writer)
 /* A radix sort, which moves the keys between the two arrays and gives the one that they end in. */
 static const uint32_t *sort_keys(uint32_t *keys, uint32_t *spare, size_t count) {
     for (int shift = 0; QD_KEYS >> shift > 1; shift += DIGIT_BITS) {
-        uint32_t starts[(1 << DIGIT_BITS) + 1] = {0}, *sorted = spare;
+        uint32_t starts[(1 << DIGIT_BITS) + 1] = {}, *sorted = spare;
         for (size_t index = 0; index < count; index++)
             starts[(keys[index] >> shift) % (1 << DIGIT_BITS) + 1]++;
         for (int digit = 1; digit < 1 << DIGIT_BITS; digit++)
@@ -316,7 +315,7 @@ static const uint32_t *sort_keys(uint32_t *keys, uint32_t *spare, size_t count) 
 
 static int64_t write_listed(const qd_observer *observer, qd_bin_writer *writer) {
     const size_t count = observer->key_count;
-    qd_write_keys(writer, sort_keys(observer->keys, observer->keys + count, count), NULL, count,
+    qd_write_keys(writer, sort_keys(observer->keys, observer->keys + count, count), nullptr, count,
                   observer->fine_floor);
     return (int64_t)count;
 }

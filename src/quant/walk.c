@@ -6,11 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    LONGEST_TILE = 1 << 24,  /* so that a kernel's counters cannot overflow */
-    CONVERTED_AT_ONCE = 128, /* scales, or more if they are wanted */
-    WORTH_A_CALL = 512       /* elements */
-};
+constexpr int LONGEST_TILE = 1 << 24;  /* so that a kernel's counters cannot overflow */
+constexpr int CONVERTED_AT_ONCE = 128; /* scales, or more if they are wanted */
+constexpr int WORTH_A_CALL = 512;      /* elements */
 
 /* Takes the outermost axis whose rows are short. If its blocks are short too, a whole block is the pattern.
  */
@@ -50,7 +48,7 @@ void qd_walk_confine(qd_walk *walk, int64_t first_scale, int64_t end_scale) {
     walk->readable_first = first_scale;
     walk->readable_end = end_scale;
     walk->converted_first = walk->converted_end = 0;
-    walk->repeats.pattern = NULL;
+    walk->repeats.pattern = nullptr;
 }
 
 /* Repeats the first `length` entries, each time `step` higher, until there are `wanted`. */
@@ -113,7 +111,7 @@ static place locate(const qd_pattern *pattern, int64_t index) {
 static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t count) {
     const qd_axis *axes = pattern->layout.axes;
     const int64_t repeat_scales = axes[pattern->axis].scale_stride;
-    walk->repeats.pattern = NULL;
+    walk->repeats.pattern = nullptr;
     if (pattern->mapped < pattern->period + count + QD_MAX_LANES)
         extend_map(pattern, pattern->period + count + QD_MAX_LANES);
     for (int64_t done = 0; done < count;) {
@@ -152,7 +150,7 @@ static int64_t whole_groups(int64_t count) {
 
 static void point_at(const qd_walk *walk, const char *scales, const char *zero_points, qd_tile *tile) {
     tile->scales = scales;
-    tile->zero_points = walk->arrays == 2 || tile->count < QD_GROUP ? zero_points : NULL;
+    tile->zero_points = walk->arrays == 2 || tile->count < QD_GROUP ? zero_points : nullptr;
 }
 
 static int64_t scales_of(const qd_tile *tile) {

@@ -8,12 +8,11 @@
 
 #include "kernels/kernels.h"
 
-enum {
-    QD_TILE = 2048,                                /* the most scales that are gathered for a tile */
-    QD_PATTERN = 512,                              /* the longest pattern */
-    QD_CONVERTED = 32 * 1024,                      /* bytes of scales kept in the kernels' precision */
-    QD_SPARE = (QD_PATTERN + 2 * QD_MAX_LANES) * 4 /* bytes that a gather's unused lanes may touch */
-};
+constexpr int QD_TILE = 2048;           /* the most scales that are gathered for a tile */
+constexpr int QD_PATTERN = 512;         /* the longest pattern */
+constexpr int QD_CONVERTED = 32 * 1024; /* bytes of scales kept in the kernels' precision */
+/* bytes that a gather's unused lanes may touch */
+constexpr int QD_SPARE = (QD_PATTERN + 2 * QD_MAX_LANES) * 4;
 
 typedef struct {
     qd_layout layout;
@@ -37,8 +36,8 @@ typedef struct {
         const qd_pattern *pattern;
         int64_t scale, count;
     } repeats; /* what `gathered` holds, if it is whole repeats on the same scales */
-    _Alignas(64) char converted[2][QD_SPARE + QD_CONVERTED + QD_SPARE];
-    _Alignas(64) char gathered[2][(QD_PATTERN + QD_TILE + QD_MAX_LANES) * sizeof(double)];
+    alignas(64) char converted[2][QD_SPARE + QD_CONVERTED + QD_SPARE];
+    alignas(64) char gathered[2][(QD_PATTERN + QD_TILE + QD_MAX_LANES) * sizeof(double)];
 } qd_walk;
 
 void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision);

@@ -18,7 +18,7 @@ static double read_limit(const char *folder, const char *name) {
     if (!file)
         return INFINITY;
     const double first = strtod(fgets(line, sizeof line, file) ? line : "", &rest);
-    const double second = strtod(rest, NULL);
+    const double second = strtod(rest, nullptr);
     fclose(file);
     return first <= 0 ? INFINITY : second > 0 ? first / second : first;
 }
@@ -57,12 +57,12 @@ qd_cgroup_limits qd_read_cgroup_limits(const char *membership, const char *mount
 
 static qd_cgroup_limits own;
 
-static void read_own(void) {
+static void read_own() {
     own = qd_read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
 }
 
 /* That opens a hundred files or so, and each default would do it again. */
-static qd_cgroup_limits own_limits(void) {
+static qd_cgroup_limits own_limits() {
     static uv_once_t once = UV_ONCE_INIT;
     uv_once(&once, read_own);
     return own;
@@ -72,7 +72,7 @@ static double memory_share(double share, double most) {
     return fmin(fmin(own_limits().bytes, (double)uv_get_total_memory()) * share, most);
 }
 
-int qd_default_workers(void) {
+int qd_default_workers() {
     cpu_set_t allowed;
     const int processors =
         sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
@@ -80,10 +80,10 @@ int qd_default_workers(void) {
 }
 
 /* Half of a small machine, so that it still takes large messages, and a quarter of a large one. */
-size_t qd_default_budget(void) {
+size_t qd_default_budget() {
     return (size_t)fmax(memory_share(0.5, 256 * MIB), memory_share(0.25, 8192 * MIB));
 }
 
-size_t qd_default_model_cache(void) {
+size_t qd_default_model_cache() {
     return (size_t)memory_share(0.125, 256 * MIB);
 }

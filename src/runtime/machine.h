@@ -12,6 +12,6 @@ typedef struct {
 /* `membership` is a file like /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup. */
 qd_cgroup_limits qd_read_cgroup_limits(const char *membership, const char *mount);
 
-int qd_default_workers(void);
-size_t qd_default_budget(void);
-size_t qd_default_model_cache(void);
+int qd_default_workers();
+size_t qd_default_budget();
+size_t qd_default_model_cache();

@@ -4,11 +4,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum {
-    SMALLEST = 4096,
-    MAPPED = 128 * 1024, /* from here on a block is its own mapping, so that freeing it really frees it */
-    HUGE_PAGE = 2 * 1024 * 1024,
-};
+constexpr int SMALLEST = 4096;
+/* from here on a block is its own mapping, so that freeing it really frees it */
+constexpr int MAPPED = 128 * 1024;
+constexpr int HUGE_PAGE = 2 * 1024 * 1024;
 
 struct qd_kept_block {
     struct qd_kept_block *next;
@@ -26,9 +25,9 @@ static struct qd_size_class *class_of(qd_memory *memory, size_t *size) {
 static void *system_block(size_t size) {
     if (size < MAPPED)
         return aligned_alloc(64, size);
-    void *block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED)
-        return NULL;
+        return nullptr;
     if (size >= HUGE_PAGE)
         madvise(block, size, MADV_HUGEPAGE);
     return block;
@@ -61,7 +60,7 @@ static void evict(qd_memory *memory, struct qd_size_class *bin, struct qd_kept_b
 }
 
 static struct qd_kept_block *evict_down_to(qd_memory *memory, size_t kept) {
-    struct qd_kept_block *evicted = NULL;
+    struct qd_kept_block *evicted = nullptr;
     for (size_t index = QD_SIZE_CLASSES; memory->kept > kept && index-- > 0;)
         while (memory->kept > kept && memory->classes[index].blocks)
             evict(memory, &memory->classes[index], &evicted);
@@ -71,7 +70,7 @@ static struct qd_kept_block *evict_down_to(qd_memory *memory, size_t kept) {
 static void *acquire(qd_heap *heap, size_t *size) {
     qd_memory *memory = (qd_memory *)heap;
     struct qd_size_class *bin = class_of(memory, size);
-    struct qd_kept_block *block = NULL, *evicted = NULL;
+    struct qd_kept_block *block = nullptr, *evicted = nullptr;
     uv_mutex_lock(&memory->lock);
     const bool fits = *size <= memory->budget - memory->in_use;
     if (fits) {
@@ -131,7 +130,7 @@ size_t qd_memory_in_use(qd_memory *memory) {
 }
 
 void qd_memory_trim(qd_memory *memory) {
-    struct qd_kept_block *evicted = NULL;
+    struct qd_kept_block *evicted = nullptr;
     uv_mutex_lock(&memory->lock);
     for (struct qd_size_class *bin = memory->classes; bin < memory->classes + QD_SIZE_CLASSES; bin++) {
         for (size_t left = bin->unneeded; left > 0; left--)

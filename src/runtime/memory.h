@@ -6,9 +6,7 @@
 
 #include <uv.h>
 
-enum {
-    QD_SIZE_CLASSES = 8 * 64
-};
+constexpr int QD_SIZE_CLASSES = 8 * 64;
 
 typedef struct qd_memory {
     qd_heap heap;

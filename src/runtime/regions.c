@@ -15,11 +15,9 @@
 #include <unistd.h>
 
 /* An id's first digits find the region; the rest are compared in constant time. */
-enum {
-    ID_BYTES = 24,
-    ID_DIGITS = 2 * ID_BYTES,
-    KEY_DIGITS = 16
-};
+constexpr int ID_BYTES = 24;
+constexpr int ID_DIGITS = 2 * ID_BYTES;
+constexpr int KEY_DIGITS = 16;
 
 struct qd_region {
     qd_task unmap;
@@ -61,7 +59,7 @@ static qd_code pin_pages(int file, size_t size, qd_error *error) {
 
 static qd_code map(qd_region *region, int file, qd_error *error) {
     QD_TRY(measure(file, &region->size, error));
-    void *bytes = mmap(NULL, region->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    void *bytes = mmap(nullptr, region->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (bytes == MAP_FAILED)
         return qd_fail(error, errno == ENOMEM ? QD_RESOURCE_EXHAUSTED : QD_INVALID_ARGUMENT,
                        "cannot map the memfd for writing: %s", strerror(errno));
@@ -75,7 +73,7 @@ static qd_code map(qd_region *region, int file, qd_error *error) {
 static qd_code enlist(qd_region *region, qd_error *error) {
     qd_regions *all = region->all;
     uint8_t random[ID_BYTES];
-    if (uv_random(NULL, NULL, random, sizeof random, 0, NULL) != 0)
+    if (uv_random(nullptr, nullptr, random, sizeof random, 0, nullptr) != 0)
         return qd_fail(error, QD_INTERNAL, "there are no random numbers for the region's id");
     base16_encode_update(region->id, sizeof random, random);
     pthread_mutex_lock(&all->lock);
@@ -139,16 +137,16 @@ void qd_region_remove(qd_region *region) {
 static qd_region *hold(qd_regions *regions, qd_peer user, const char *id) {
     qd_region wanted;
     if (!regions || !user.is_known || strlen(id) != ID_DIGITS)
-        return NULL;
+        return nullptr;
     memcpy(wanted.id, id, ID_DIGITS);
     pthread_mutex_lock(&regions->lock);
     qd_region *const *found = tfind(&wanted, &regions->by_id, compare_keys);
-    qd_region *region = found ? *found : NULL;
+    qd_region *region = found ? *found : nullptr;
     if (region && memeql_sec(region->id, id, ID_DIGITS) && region->owner.pid == user.pid &&
         region->owner.uid == user.uid)
         region->holders++;
     else
-        region = NULL;
+        region = nullptr;
     pthread_mutex_unlock(&regions->lock);
     return region;
 }

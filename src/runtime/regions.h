@@ -18,7 +18,7 @@ typedef struct qd_regions {
     pthread_mutex_t lock;
     void *by_id;         /* a tree of tsearch() */
     size_t bytes;        /* that are mapped */
-    qd_workers *workers; /* they unmap, which is slow; NULL once they have stopped */
+    qd_workers *workers; /* they unmap, which is slow; null once they have stopped */
 } qd_regions;
 
 #define QD_REGIONS_INIT(pool) ((qd_regions){.lock = PTHREAD_MUTEX_INITIALIZER, .workers = (pool)})

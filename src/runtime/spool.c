@@ -7,9 +7,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum {
-    MOST_KEPT_FREE = 256 << 20
-};
+constexpr int MOST_KEPT_FREE = 256 << 20;
 
 static qd_code file_failed(const qd_spool *spool, qd_error *error) {
     const bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EMFILE;
@@ -30,14 +28,14 @@ static qd_code check_disk(const qd_spool *spool, size_t size, qd_error *error) {
 
 static void *close_descriptor(void *file) {
     close((int)(intptr_t)file);
-    return NULL;
+    return nullptr;
 }
 
 /* Freeing a gigabyte of a file takes a tenth of a second or more, and the caller may be the loop. */
 static void close_file(void *spool) {
     void *file = (void *)(intptr_t)((qd_spool *)spool)->file; // NOLINT(performance-no-int-to-ptr)
     pthread_t closer;
-    if (pthread_create(&closer, NULL, close_descriptor, file) == 0)
+    if (pthread_create(&closer, nullptr, close_descriptor, file) == 0)
         pthread_detach(closer);
     else
         close_descriptor(file);

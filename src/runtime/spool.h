@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 typedef struct {
-    void *data; /* NULL: the piece lies in the file, at `offset` */
+    void *data; /* null: the piece lies in the file, at `offset` */
     size_t size;
     size_t offset;
 } qd_piece;

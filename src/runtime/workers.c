@@ -3,9 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum {
-    STACK_BYTES = 8 * 1024 * 1024
-};
+constexpr int STACK_BYTES = 8 * 1024 * 1024;
 
 /* Work in parts. It lies on the stack of the thread that split it, which waits for its helpers. */
 struct qd_split {
@@ -18,7 +16,7 @@ struct qd_split {
 };
 
 void qd_task_push(qd_task_queue *queue, qd_task *task) {
-    task->next = NULL;
+    task->next = nullptr;
     *(queue->first ? &queue->last->next : &queue->first) = task;
     queue->last = task;
 }

@@ -17,7 +17,7 @@ typedef struct {
 } qd_task_queue;
 
 void qd_task_push(qd_task_queue *queue, qd_task *task);
-qd_task *qd_task_pop(qd_task_queue *queue); /* NULL when it is empty */
+qd_task *qd_task_pop(qd_task_queue *queue); /* null when it is empty */
 
 typedef struct {
     qd_executor executor;

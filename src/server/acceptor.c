@@ -4,15 +4,12 @@
 
 #include <errno.h>
 
-enum {
-    PAUSE_MS = 100,
-    ACCEPTS_A_TURN = 64
-};
+constexpr int PAUSE_MS = 100;
+constexpr int ACCEPTS_A_TURN = 64;
 
 static void resume(uv_timer_t *pause);
 
-static void on_connection(uv_poll_t *poll, int status, int events) {
-    (void)status, (void)events;
+static void on_connection(uv_poll_t *poll, int, int) {
     qd_acceptor *acceptor = poll->data;
     int listening;
     uv_fileno((uv_handle_t *)poll, &listening);

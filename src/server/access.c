@@ -80,7 +80,7 @@ static qd_code keep_browsers_out(const qd_config *config, struct MHD_Connection 
                                  qd_error *error) {
     const char *host = qd_header(connection, MHD_HTTP_HEADER_HOST);
     const char *origin = qd_header(connection, MHD_HTTP_HEADER_ORIGIN);
-    const char *origin_host = origin ? strstr(origin, "://") : NULL;
+    const char *origin_host = origin ? strstr(origin, "://") : nullptr;
     if (origin && (!origin_host || !host || strcasecmp(origin_host + 3, host) != 0))
         return qd_fail(error, QD_PERMISSION_DENIED,
                        "the request comes from the web page %.100s, and pages of other "
@@ -98,7 +98,7 @@ static qd_code keep_browsers_out(const qd_config *config, struct MHD_Connection 
 
 qd_code qd_access_admit(const qd_access *access, struct MHD_Connection *connection, qd_permission needed,
                         const char **name, qd_error *error) {
-    *name = NULL;
+    *name = nullptr;
     if (needed == QD_ANYBODY)
         return QD_OK;
     if (access->tokens.count == 0)

@@ -13,7 +13,7 @@ typedef struct {
     qd_arena arena;
     qd_config config; /* its strings lie in the arena */
     qd_tokens tokens;
-    gnutls_certificate_credentials_t certificate; /* NULL without TLS */
+    gnutls_certificate_credentials_t certificate; /* null without TLS */
 } qd_access;
 
 /* Reads the settings anew from these arguments of `serve`, and the files that they name. It is held once. */
@@ -32,6 +32,6 @@ typedef enum {
     QD_WRITER
 } qd_permission;
 
-/* Decides on a request. `*name` becomes the name of its token, or NULL; it lasts as long as `access`. */
+/* Decides on a request. `*name` becomes the name of its token, or null; it lasts as long as `access`. */
 qd_code qd_access_admit(const qd_access *access, struct MHD_Connection *connection, qd_permission needed,
                         const char **name, qd_error *error);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <ini.h>
 #include <inttypes.h>
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -26,7 +27,7 @@ typedef enum {
 typedef struct {
     const char *name;
     const char *placeholder;
-    const char *usual; /* the default; NULL where there is none, or it depends on the machine */
+    const char *usual; /* the default; null where there is none, or it depends on the machine */
     setting_kind kind;
     size_t offset;
     int64_t least, most;
@@ -39,35 +40,35 @@ typedef struct {
 static const setting settings[] = {
     {"listen", "ADDRESS", "127.0.0.1:7420", LIST, AT(listen), 0, 0,
      "HOST:PORT or unix:PATH; may be repeated"},
-    {"data-dir", "DIR", NULL, TEXT, AT(data_dir), 0, 0,
+    {"data-dir", "DIR", nullptr, TEXT, AT(data_dir), 0, 0,
      "where models are stored (~/.local/share/quantd)"},
-    {"database", "URL", NULL, TEXT, AT(database), 0, 0,
+    {"database", "URL", nullptr, TEXT, AT(database), 0, 0,
      "store in PostgreSQL instead, as postgresql://USER@HOST/NAME"},
     {"database-connections", "N", "8", NUMBER, AT(database_connections), 2, 256,
      "the most connections to PostgreSQL, beside one that listens"},
-    {"tokens-file", "FILE", NULL, TEXT, AT(tokens_file), 0, 0,
+    {"tokens-file", "FILE", nullptr, TEXT, AT(tokens_file), 0, 0,
      "bearer tokens, as lines of `read|write TOKEN [NAME]`"},
-    {"create-tokens", "", NULL, SWITCH, AT(create_tokens), 0, 0,
+    {"create-tokens", "", nullptr, SWITCH, AT(create_tokens), 0, 0,
      "write the tokens file if it does not exist"},
-    {"allow-anonymous", "", NULL, SWITCH, AT(allow_anonymous), 0, 0,
+    {"allow-anonymous", "", nullptr, SWITCH, AT(allow_anonymous), 0, 0,
      "serve other machines without tokens"},
-    {"allow-host", "NAME", NULL, LIST, AT(allowed_hosts), 0, 0,
+    {"allow-host", "NAME", nullptr, LIST, AT(allowed_hosts), 0, 0,
      "without tokens, a Host to accept beside localhost; may be repeated"},
-    {"tls-certificate", "FILE", NULL, TEXT, AT(tls_certificate), 0, 0,
+    {"tls-certificate", "FILE", nullptr, TEXT, AT(tls_certificate), 0, 0,
      "serve TCP addresses over TLS, with this PEM chain"},
-    {"tls-key", "FILE", NULL, TEXT, AT(tls_key), 0, 0,
+    {"tls-key", "FILE", nullptr, TEXT, AT(tls_key), 0, 0,
      "the certificate's PEM key"},
     {"log-level", QD_LOG_LEVELS, "info", CHOICE, AT(log_level), 0, 0,
      "debug logs every request"},
     {"log-format", QD_LOG_FORMATS, "text", CHOICE, AT(log_format), 0, 0,
      "key=value pairs, or one object a line"},
-    {"workers", "N", NULL, NUMBER, AT(workers), 1, 1024,
+    {"workers", "N", nullptr, NUMBER, AT(workers), 1, 1024,
      "threads for large jobs (one for each processor)"},
-    {"isa", "NAME", NULL, TEXT, AT(isa), 0, 0,
+    {"isa", "NAME", nullptr, TEXT, AT(isa), 0, 0,
      "cap the kernels at scalar, avx2, avx512 or neon"},
-    {"memory-budget", "SIZE", NULL, SIZE, AT(limits.memory_budget_bytes), 4 * MIB, MIB << 24,
+    {"memory-budget", "SIZE", nullptr, SIZE, AT(limits.memory_budget_bytes), 4 * MIB, MIB << 24,
      "memory that requests share (a quarter of all, up to 8G)"},
-    {"model-cache", "SIZE", NULL, SIZE, AT(limits.model_cache_bytes), 0, MIB << 24,
+    {"model-cache", "SIZE", nullptr, SIZE, AT(limits.model_cache_bytes), 0, MIB << 24,
      "memory for compiled models (an eighth of all, up to 256M)"},
     {"max-message", "SIZE", "512M", SIZE, AT(limits.max_message_bytes), 1024, 2047 * MIB,
      "largest body in JSON, protobuf or text format"},
@@ -98,9 +99,9 @@ typedef struct {
 static bool parse_unit(const char *text, int *shift) {
     static const char units[] = "KMGT";
     text += strspn(text, " ");
-    const char *unit = *text ? strchr(units, toupper((unsigned char)*text)) : NULL;
+    const char *unit = *text ? strchr(units, toupper((unsigned char)*text)) : nullptr;
     *shift = unit ? 10 * (int)(unit - units + 1) : 0;
-    text += unit != NULL;
+    text += unit != nullptr;
     return !*text || strcasecmp(text, "B") == 0 || (unit && strcasecmp(text, "iB") == 0);
 }
 
@@ -111,8 +112,7 @@ static qd_code parse_number(const setting *option, const char *text, int64_t *nu
     if (end == text || !(option->kind == SIZE ? parse_unit(end, &shift) : !*end))
         return qd_invalid(error, "%s is \"%.64s\"; it must be %s", option->name, text,
                           option->kind == SIZE ? "a size such as 512M or 4G" : "a whole number");
-    if (__builtin_mul_overflow(digits, (int64_t)1 << shift, number) || *number < option->least ||
-        *number > option->most)
+    if (ckd_mul(number, digits, (int64_t)1 << shift) || *number < option->least || *number > option->most)
         return qd_invalid(error, "%s is %.64s; it must be from %" PRId64 " to %" PRId64 "%s", option->name,
                           text, option->least, option->most, option->kind == SIZE ? " bytes" : "");
     return QD_OK;
@@ -142,7 +142,7 @@ static qd_code parse_choice(const setting *option, const char *text, int *choice
 }
 
 static qd_code add_items(const setting *option, char *text, qd_list *list, qd_error *error) {
-    for (char *rest, *item = strtok_r(text, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
+    for (char *rest, *item = strtok_r(text, ",", &rest); item; item = strtok_r(nullptr, ",", &rest)) {
         if (list->count == QD_MAX_LISTED)
             return qd_invalid(error, "%s is given more than %d times", option->name, QD_MAX_LISTED);
         list->items[list->count++] = item + strspn(item, " ");
@@ -151,7 +151,7 @@ static qd_code add_items(const setting *option, char *text, qd_list *list, qd_er
                        : qd_invalid(error, "%s lists nothing; give %s", option->name, option->placeholder);
 }
 
-/* A flag may stand alone, with a `value` of NULL. */
+/* A flag may stand alone, with a `value` of null. */
 static qd_code apply(source *from, const setting *option, const char *value) {
     void *field = (char *)from->config + option->offset;
     const bool again = from->given[option - settings];
@@ -174,7 +174,7 @@ static qd_code apply(source *from, const setting *option, const char *value) {
         return QD_OK;
     }
     if (!again)
-        *(qd_list *)field = (qd_list){0};
+        *(qd_list *)field = (qd_list){};
     return add_items(option, copy, field, from->error);
 }
 
@@ -210,13 +210,13 @@ typedef struct {
 static char *next_line(char *line, int size, void *argument) {
     file_reader *reader = argument;
     if (reader->failed_line || !fgets(line, size, reader->stream))
-        return NULL;
+        return nullptr;
     reader->line++;
     if (!strchr(line, '\n') && !feof(reader->stream)) {
         qd_error_set(reader->from.error, QD_INVALID_ARGUMENT,
                      "the line has over %d characters, or the file is not UTF-8", size - 2);
         reader->failed_line = reader->line;
-        return NULL;
+        return nullptr;
     }
     const char *text = line + strspn(line, " \t");
     memmove(line, text, strlen(text) + 1);
@@ -280,7 +280,7 @@ static qd_code next_flag(const source *from, int count, char *const *arguments, 
     const char *equals = strchrnul(flag, '=');
     *name = qd_strndup(from->arena, flag + 2, (size_t)(equals - flag - 2));
     const bool value_follows = *index < count && strncmp(arguments[*index], "--", 2) != 0;
-    *value = *equals ? equals + 1 : value_follows ? arguments[(*index)++] : NULL;
+    *value = *equals ? equals + 1 : value_follows ? arguments[(*index)++] : nullptr;
     return *name ? QD_OK : qd_no_room(from->arena, from->error);
 }
 
@@ -332,9 +332,7 @@ qd_code qd_config_load(qd_config *config, int count, char *const *arguments, qd_
 }
 
 void qd_config_describe(FILE *output) {
-    enum {
-        WIDTH = 34
-    };
+    constexpr int WIDTH = 34;
     fprintf(output, "  --%-*s %s\n", WIDTH, "config FILE",
             "read settings from a file of `name = value` lines");
     for (const setting *option = settings; option < settings + QD_COUNT(settings); option++) {

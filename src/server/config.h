@@ -7,9 +7,7 @@
 
 #include <stdio.h>
 
-enum {
-    QD_MAX_LISTED = 16
-};
+constexpr int QD_MAX_LISTED = 16;
 
 typedef struct {
     const char *items[QD_MAX_LISTED];
@@ -19,10 +17,10 @@ typedef struct {
 typedef struct {
     qd_list listen;
     const char *data_dir;
-    const char *database; /* NULL: SQLite. It may hold a password, so it is never shown. */
+    const char *database; /* null: SQLite. It may hold a password, so it is never shown. */
     int64_t database_connections;
-    const char *isa;                                     /* NULL: the best there is */
-    const char *tokens_file, *tls_certificate, *tls_key; /* or NULL */
+    const char *isa;                                     /* null: the best there is */
+    const char *tokens_file, *tls_certificate, *tls_key; /* or null */
     bool create_tokens, allow_anonymous;
     qd_list allowed_hosts;
     int log_level, log_format; /* a qd_log_level and a qd_log_format */

@@ -7,13 +7,11 @@
 #include <poll.h>
 #include <stdlib.h>
 
-enum {
-    SLOW_TICK_MS = 500,
-    QUICK_TICK_MS = 20,
-    SURPLUS_GRACE_MS = 2000,
-    /* Once half of the budget is in use, a client has this long to move as many bytes as it holds. */
-    PRESSED_SECONDS = 30,
-};
+constexpr int SLOW_TICK_MS = 500;
+constexpr int QUICK_TICK_MS = 20;
+constexpr int SURPLUS_GRACE_MS = 2000;
+/* Once half of the budget is in use, a client has this long to move as many bytes as it holds. */
+constexpr int PRESSED_SECONDS = 30;
 
 void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes_to_read) {
     connection->turn_began = now;
@@ -68,7 +66,7 @@ static void on_tick(uv_timer_t *clock) {
         if (is_too_slow(connection, service->limits, is_pressed, now)) {
             shutdown(connection->socket, SHUT_RDWR); /* libmicrohttpd sees that, and closes it */
             connection->turn_began = 0;
-            http->connections.cut += connection->exchange != NULL;
+            http->connections.cut += connection->exchange != nullptr;
         }
         if (connection->exchange)
             qd_exchange_watch(connection->exchange, now);
@@ -91,7 +89,7 @@ void qd_connections_watch_jobs(qd_http *http) {
 static gnutls_session_t session_of(struct MHD_Connection *connection) {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
-    return info ? info->tls_session : NULL;
+    return info ? info->tls_session : nullptr;
 }
 
 static qd_peer peer_of(struct MHD_Connection *handle, int socket) {
@@ -100,7 +98,7 @@ static qd_peer peer_of(struct MHD_Connection *handle, int socket) {
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
     if (address->sa_family != AF_UNIX ||
         getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
-        return (qd_peer){0};
+        return (qd_peer){};
     return (qd_peer){true, peer.pid, peer.uid};
 }
 
@@ -108,7 +106,7 @@ static qd_connection *add(qd_http *http, struct MHD_Connection *handle) {
     qd_connections *all = &http->connections;
     qd_connection *connection = malloc(sizeof *connection);
     if (!connection)
-        return NULL;
+        return nullptr;
     *connection = (qd_connection){
         .next = all->first,
         .link = &all->first,
@@ -150,10 +148,9 @@ void qd_connection_notify(void *http, struct MHD_Connection *handle, void **stat
 
 /* libmicrohttpd never answers if a query's parameters overflow the connection's memory. It has not parsed
  * them yet, and `url` lies in its own buffer, so they are cut off here. */
-void *qd_connection_screen_url(void *http, const char *url, struct MHD_Connection *handle) {
-    (void)http;
+void *qd_connection_screen_url(void *, const char *url, struct MHD_Connection *handle) {
     qd_connection *connection = qd_connection_of(handle);
-    char *query = url ? strchr(url, '?') : NULL;
+    char *query = url ? strchr(url, '?') : nullptr;
     int count = 0;
     for (const char *at = query; at; at = strchr(at + 1, '&'))
         count++;
@@ -161,7 +158,7 @@ void *qd_connection_screen_url(void *http, const char *url, struct MHD_Connectio
         query[1] = '\0';
     if (connection)
         connection->has_long_query = count > QD_MAX_QUERY_PARAMETERS;
-    return NULL;
+    return nullptr;
 }
 
 qd_connection *qd_connection_of(struct MHD_Connection *connection) {

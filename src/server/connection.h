@@ -7,9 +7,7 @@
 
 #include <uv.h>
 
-enum {
-    QD_MAX_QUERY_PARAMETERS = 256
-};
+constexpr int QD_MAX_QUERY_PARAMETERS = 256;
 
 typedef struct qd_connection {
     struct qd_connection *next, **link;
@@ -18,9 +16,9 @@ typedef struct qd_connection {
     bool is_surplus;              /* past the limit: it may check health, and is refused anything else */
     bool has_long_query;          /* in its latest request */
     uint64_t next_look;           /* when to look for a hang-up that libmicrohttpd missed */
-    struct qd_exchange *exchange; /* the request in progress, or NULL */
+    struct qd_exchange *exchange; /* the request in progress, or null */
     const qd_account *account;    /* that request's */
-    qd_access *access;            /* held for its certificate, or NULL */
+    qd_access *access;            /* held for its certificate, or null */
     /* The client's turn: to send a head or a body, or to read a reply. */
     uint64_t turn_began; /* on the loop's clock; 0 while it is the daemon's turn */
     uint64_t turn_spent; /* milliseconds of this turn before it was last paused */
@@ -47,7 +45,7 @@ void *qd_connection_screen_url(void *http, const char *url, struct MHD_Connectio
 void qd_connection_notify(void *http, struct MHD_Connection *connection, void **state,
                           enum MHD_ConnectionNotificationCode event);
 
-/* NULL if there was no memory for it. */
+/* null if there was no memory for it. */
 qd_connection *qd_connection_of(struct MHD_Connection *connection);
 
 void qd_turn_begin(qd_connection *connection, uint64_t now, int64_t bytes_to_read);

@@ -8,12 +8,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-    PART_BYTES = 1024 * 1024 - 4096, /* of a tensor file, handed to a worker at a time; fits a 1 MiB block */
-    SMALL_BODY = 256 * 1024,
-    TINY_BODY = 16 * 1024, /* costs the loop less to run than to hand over */
-    HANG_UP_CHECK_MS = 100,
-};
+/* of a tensor file, handed to a worker at a time; fits a 1 MiB block */
+constexpr int PART_BYTES = 1024 * 1024 - 4096;
+constexpr int SMALL_BODY = 256 * 1024;
+constexpr int TINY_BODY = 16 * 1024; /* costs the loop less to run than to hand over */
+constexpr int HANG_UP_CHECK_MS = 100;
 
 typedef enum {
     FEED,
@@ -26,7 +25,7 @@ typedef enum {
 struct qd_exchange {
     qd_task task;
     qd_http *http;
-    struct MHD_Connection *handle; /* this and `connection` are NULL once the request has ended */
+    struct MHD_Connection *handle; /* this and `connection` are null once the request has ended */
     qd_connection *connection;
     const qd_page *page;
     bool shares_memory;
@@ -137,7 +136,7 @@ static void do_job(qd_task *task) {
     self->moves_lane = false;
     qd_store_heed(&account_of(self)->is_cancelled);
     self->job_code = work(self);
-    qd_store_heed(NULL);
+    qd_store_heed(nullptr);
     if (self->moves_lane) {
         self->job = RUN;
         enqueue(self);
@@ -257,7 +256,7 @@ static qd_code admit(qd_exchange *self, const qd_head *head) {
     QD_TRY(self->code);
     self->arena = qd_scratch_of(&self->call.context.arena);
     self->call.context.peer = self->connection->peer;
-    self->call.author = user ? self->record.user : NULL;
+    self->call.author = user ? self->record.user : nullptr;
     return set_room_aside(self);
 }
 
@@ -270,7 +269,7 @@ static qd_code make_reply(qd_exchange *self, qd_response *reply) {
 }
 
 static enum MHD_Result respond(qd_exchange *self) {
-    qd_response reply = {0};
+    qd_response reply = {};
     if (self->code == QD_OK)
         self->code = make_reply(self, &reply);
     if (self->code != QD_OK)
@@ -290,7 +289,7 @@ static enum MHD_Result respond(qd_exchange *self) {
 
 static enum MHD_Result begin(qd_http *http, const qd_head *head, void **state) {
     qd_connection *connection = qd_connection_of(head->connection);
-    qd_exchange *self = *state = connection ? calloc(1, sizeof *self) : NULL;
+    qd_exchange *self = *state = connection ? calloc(1, sizeof *self) : nullptr;
     if (!self)
         return MHD_NO;
     http->exchanges++;
@@ -388,9 +387,8 @@ static enum MHD_Result finish(qd_exchange *self) {
 }
 
 enum MHD_Result qd_exchange_step(void *http, struct MHD_Connection *connection, const char *path,
-                                 const char *verb, const char *version, const char *upload,
-                                 size_t *upload_size, void **state) {
-    (void)version;
+                                 const char *verb, const char *, const char *upload, size_t *upload_size,
+                                 void **state) {
     qd_exchange *self = *state;
     if (!self)
         return begin(http, &(qd_head){connection, strcmp(verb, "HEAD") == 0 ? "GET" : verb, path}, state);
@@ -400,28 +398,27 @@ enum MHD_Result qd_exchange_step(void *http, struct MHD_Connection *connection, 
     return MHD_YES;
 }
 
-void qd_exchange_end(void *http, struct MHD_Connection *connection, void **state,
+void qd_exchange_end(void *http, struct MHD_Connection *, void **state,
                      enum MHD_RequestTerminationCode reason) {
-    (void)connection;
     qd_exchange *self = *state;
     if (!self)
         return;
-    *state = NULL;
+    *state = nullptr;
     const bool is_delivered = reason == MHD_REQUEST_TERMINATED_COMPLETED_OK;
     if (self->is_refused_early && is_delivered)
         qd_linger(&self->http->lingerers, self->http->loop, self->connection->socket);
     qd_outcome *outcome = &self->record.outcome;
     outcome->code = self->code == QD_OK && !is_delivered ? QD_CANCELED : self->code;
-    outcome->tensors = outcome->code == QD_OK ? &self->call.flow.output : NULL;
+    outcome->tensors = outcome->code == QD_OK ? &self->call.flow.output : nullptr;
     /* A region lasts for as long as its client likes, which would pass for a slow request. */
     if (!self->page && !(self->shares_memory && self->code == QD_OK))
-        qd_record_end(&self->record, http, self->code == QD_INTERNAL ? self->error.message : NULL);
+        qd_record_end(&self->record, http, self->code == QD_INTERNAL ? self->error.message : nullptr);
 
     qd_turn_begin(self->connection, now_of(self), 0);
-    self->connection->exchange = NULL;
-    self->connection->account = NULL;
-    self->connection = NULL;
-    self->handle = NULL;
+    self->connection->exchange = nullptr;
+    self->connection->account = nullptr;
+    self->connection = nullptr;
+    self->handle = nullptr;
     account_of(self)->is_cancelled = true;
     if (!self->has_job)
         destroy(self);

@@ -5,17 +5,14 @@
 #include <gnutls/abstract.h>
 #include <stdlib.h>
 
-enum {
-    /* Holds the head and then each part of a body. It is cleared for each request, so more is slower. */
-    CONNECTION_MEMORY = 64 * 1024,
-    SURPLUS_CONNECTIONS = 256,
-    RUNS_A_TURN = 16,
-};
+/* Holds the head and then each part of a body. It is cleared for each request, so more is slower. */
+constexpr int CONNECTION_MEMORY = 64 * 1024;
+constexpr int SURPLUS_CONNECTIONS = 256;
+constexpr int RUNS_A_TURN = 16;
 
 static void run(qd_engine *engine);
 
-static void on_events(uv_poll_t *poll, int status, int events) {
-    (void)status, (void)events;
+static void on_events(uv_poll_t *poll, int, int) {
     run(poll->data);
 }
 
@@ -46,7 +43,7 @@ static void run(qd_engine *engine) {
 static void take_back(qd_http *http) {
     uv_mutex_lock(&http->lock);
     qd_task_queue tasks = http->handed_back;
-    http->handed_back = (qd_task_queue){0};
+    http->handed_back = (qd_task_queue){};
     uv_mutex_unlock(&http->lock);
     for (qd_task *task; (task = qd_task_pop(&tasks));)
         task->run(task);
@@ -77,18 +74,15 @@ void qd_http_hand_back(qd_http *http, qd_task *task) {
 }
 
 /* The path is decoded segment by segment later, so that a name may hold a slash. */
-static size_t leave_encoded(void *unused, struct MHD_Connection *connection, char *text) {
-    (void)unused, (void)connection;
+static size_t leave_encoded(void *, struct MHD_Connection *, char *text) {
     return strlen(text);
 }
 
 /* libmicrohttpd will not start TLS without a certificate or this. Each connection is given its own instead.
  */
-static int no_certificate(gnutls_session_t session, const gnutls_datum_t *authorities, int authority_count,
-                          const gnutls_pk_algorithm_t *algorithms, int algorithm_count,
+static int no_certificate(gnutls_session_t, const gnutls_datum_t *, int, const gnutls_pk_algorithm_t *, int,
                           gnutls_pcert_st **chain, unsigned *chain_length, gnutls_privkey_t *key) {
-    (void)session, (void)authorities, (void)authority_count, (void)algorithms, (void)algorithm_count;
-    *chain = NULL, *chain_length = 0, *key = NULL;
+    *chain = nullptr, *chain_length = 0, *key = nullptr;
     return -1;
 }
 
@@ -97,11 +91,11 @@ static qd_code start_engine(qd_http *http, qd_engine *engine, bool with_tls, qd_
     const unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET;
     // clang-format off
     engine->daemon = MHD_start_daemon(
-        flags | (with_tls ? MHD_USE_TLS : MHD_ALLOW_UPGRADE), 0, NULL, NULL, qd_exchange_step, http,
+        flags | (with_tls ? MHD_USE_TLS : MHD_ALLOW_UPGRADE), 0, nullptr, nullptr, qd_exchange_step, http,
         MHD_OPTION_NOTIFY_COMPLETED, qd_exchange_end, http,
         MHD_OPTION_NOTIFY_CONNECTION, qd_connection_notify, http,
         MHD_OPTION_URI_LOG_CALLBACK, qd_connection_screen_url, http,
-        MHD_OPTION_UNESCAPE_CALLBACK, leave_encoded, NULL,
+        MHD_OPTION_UNESCAPE_CALLBACK, leave_encoded, nullptr,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(limits->max_connections + SURPLUS_CONNECTIONS),
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)limits->idle_timeout_seconds,
@@ -125,7 +119,7 @@ qd_code qd_http_start(qd_http *http, qd_error *error) {
     uv_mutex_init(&http->lock);
     http->metrics = qd_metrics_new();
     if (!http->metrics || uv_async_init(http->loop, &http->wake, on_wake) != 0 ||
-        uv_random(NULL, NULL, &http->last_request_id, sizeof http->last_request_id, 0, NULL) != 0)
+        uv_random(nullptr, nullptr, &http->last_request_id, sizeof http->last_request_id, 0, nullptr) != 0)
         return qd_fail(error, QD_UNAVAILABLE, "cannot start: out of memory or descriptors");
     http->wake.data = http;
     qd_connections_start(http);

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct qd_http {
     const qd_service *service;
     qd_workers *workers;
-    qd_workers *waiters; /* for jobs that wait for a database on the network; NULL if there is none */
+    qd_workers *waiters; /* for jobs that wait for a database on the network; null if there is none */
     uv_loop_t *loop;
     qd_access *access; /* held by the caller, who may replace it */
     bool is_draining;  /* new operations are refused */

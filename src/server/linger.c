@@ -5,10 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    LINGER_MS = 5000,
-    MOST_LINGERERS = 256
-};
+constexpr int LINGER_MS = 5000;
+constexpr int MOST_LINGERERS = 256;
 
 typedef struct qd_lingerer {
     qd_lingerers *all;
@@ -39,8 +37,7 @@ static void on_timeout(uv_timer_t *timer) {
     stop(timer->data);
 }
 
-static void on_readable(uv_poll_t *poll, int status, int events) {
-    (void)events;
+static void on_readable(uv_poll_t *poll, int status, int) {
     lingerer *one = poll->data;
     char unwanted[64 * 1024];
     const ssize_t size = status < 0 ? 0 : read(one->socket, unwanted, sizeof unwanted);
@@ -49,7 +46,7 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
 }
 
 void qd_linger(qd_lingerers *all, uv_loop_t *loop, int socket) {
-    lingerer *one = all->count < MOST_LINGERERS ? malloc(sizeof *one) : NULL;
+    lingerer *one = all->count < MOST_LINGERERS ? malloc(sizeof *one) : nullptr;
     if (!one)
         return;
     *one = (lingerer){

@@ -22,7 +22,7 @@ static qd_code find_unix(qd_listener *listener, const char *path, qd_error *erro
 
 static qd_code find_tcp(qd_listener *listener, const char *text, qd_error *error) {
     const char *colon = strrchr(text, ':');
-    char *end = NULL;
+    char *end = nullptr;
     const long port = colon ? strtol(colon + 1, &end, 10) : 0;
     if (!colon || colon == text || port < 1 || port > UINT16_MAX || *end)
         return qd_invalid(error, "write HOST:PORT, such as 127.0.0.1:7420, or unix:PATH");
@@ -84,12 +84,12 @@ const char *qd_listeners_exposed(const qd_listeners *listeners) {
     for (size_t index = 0; index < listeners->count; index++)
         if (!is_local(&listeners->items[index].address))
             return listeners->items[index].name;
-    return NULL;
+    return nullptr;
 }
 
 static const char *path_of(const qd_listener *listener) {
     return listener->address.ss_family == AF_UNIX ? ((const struct sockaddr_un *)&listener->address)->sun_path
-                                                  : NULL;
+                                                  : nullptr;
 }
 
 /* Whether this is the socket file of a daemon that was killed. */

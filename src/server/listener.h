@@ -22,7 +22,7 @@ typedef struct {
 /* Finds the addresses without binding any. */
 qd_code qd_listeners_find(qd_listeners *listeners, const qd_config *config, qd_error *error);
 
-/* The name of an address that other machines can reach, or NULL. */
+/* The name of an address that other machines can reach, or null. */
 const char *qd_listeners_exposed(const qd_listeners *listeners);
 
 /* Close them even if this fails. */

@@ -9,9 +9,7 @@
 #include <unistd.h>
 
 /* Keeps a line, escapes and all, within the size that a pipe takes at once. */
-enum {
-    LONGEST_VALUE = 512
-};
+constexpr int LONGEST_VALUE = 512;
 
 static atomic_int least_level = QD_INFO, line_format = QD_LOG_TEXT;
 static atomic_uint_fast64_t dropped;
@@ -25,7 +23,7 @@ bool qd_log_wants(qd_log_level level) {
     return (int)level >= least_level;
 }
 
-uint64_t qd_log_dropped(void) {
+uint64_t qd_log_dropped() {
     return dropped;
 }
 
@@ -56,7 +54,7 @@ void qd_log_fields(qd_log_level level, const qd_log_field *fields) {
     if (!qd_log_wants(level))
         return;
     const bool as_json = line_format == QD_LOG_JSON;
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer line = {.arena = &arena};
     add_time(&line, as_json);
     add_field(&line, as_json, (qd_log_field){"level", .text = names[level]});

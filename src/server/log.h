@@ -3,7 +3,6 @@
 
 #include "base/fail.h"
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -23,7 +22,7 @@ typedef enum {
 
 typedef struct {
     const char *key;
-    const char *text; /* NULL: the value is `number` */
+    const char *text; /* null: the value is `number` */
     double number;
 } qd_log_field;
 
@@ -32,9 +31,9 @@ bool qd_log_wants(qd_log_level level);
 
 /* qd_log(QD_INFO, "listening", {"address", .text = address}, {"workers", .number = 4}) */
 #define qd_log(level, message, ...) \
-    qd_log_fields(level, (qd_log_field[]){{"message", .text = (message)}, __VA_ARGS__, {0}})
+    qd_log_fields(level, (qd_log_field[]){{"message", .text = (message)}, __VA_ARGS__, {}})
 
 /* The last field has no key. A line that nobody is reading is dropped, since the loop must not wait for it.
  */
 void qd_log_fields(qd_log_level level, const qd_log_field *fields);
-uint64_t qd_log_dropped(void);
+uint64_t qd_log_dropped();

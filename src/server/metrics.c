@@ -9,9 +9,7 @@
 #include <stdlib.h>
 
 #define COUNT_CODE(constant, name, status) +1 // NOLINT(bugprone-macro-parentheses)
-enum {
-    CODES = 0 QD_CODES(COUNT_CODE)
-};
+constexpr int CODES = 0 QD_CODES(COUNT_CODE);
 
 static const double bounds[] = {0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60};
 
@@ -31,7 +29,7 @@ struct qd_metrics {
     operation_metrics operations[]; /* one for each row, and one for requests that match none */
 };
 
-qd_metrics *qd_metrics_new(void) {
+qd_metrics *qd_metrics_new() {
     return calloc(1, sizeof(qd_metrics) + (qd_operation_count + 1) * sizeof(operation_metrics));
 }
 

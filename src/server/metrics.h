@@ -6,15 +6,15 @@
 
 typedef struct qd_metrics qd_metrics;
 
-qd_metrics *qd_metrics_new(void); /* NULL without memory; free() it */
+qd_metrics *qd_metrics_new(); /* null without memory; free() it */
 
 /* One answered request. */
 typedef struct {
-    const qd_operation *operation; /* NULL: it asked for none */
+    const qd_operation *operation; /* null: it asked for none */
     qd_code code;
     double seconds, queued_seconds;
     int64_t received, sent;
-    const qd_tensors *tensors; /* of the reply, or NULL */
+    const qd_tensors *tensors; /* of the reply, or null */
 } qd_outcome;
 
 void qd_metrics_count(qd_metrics *metrics, const qd_outcome *outcome);

@@ -25,7 +25,7 @@ static size_t name_length(const char *value) {
 static qd_code pick_request(const qd_operation *operation, const char *content_type, qd_envelope *envelope,
                             qd_error *error) {
     const bool takes_files = operation->tensor_handler && !envelope->is_rpc;
-    const qd_media *media = content_type ? qd_media_find(content_type, name_length(content_type)) : NULL;
+    const qd_media *media = content_type ? qd_media_find(content_type, name_length(content_type)) : nullptr;
     if (media && (takes_files || !media->file)) {
         envelope->request = media;
         return QD_OK;
@@ -51,7 +51,7 @@ static qd_code pick_encoding(const char *encoding, qd_envelope *envelope, qd_err
 /* The q parameter of one item of an Accept header. */
 static double quality_of(const char *item, size_t length) {
     const char *weight = memmem(item, length, "q=", 2);
-    return weight ? strtod(weight + 2, NULL) : 1;
+    return weight ? strtod(weight + 2, nullptr) : 1;
 }
 
 static qd_code pick_reply(const char *accept, bool gives_files, const qd_media **reply, qd_error *error) {

@@ -1,4 +1,4 @@
-/* json_pack takes over the values given as "o", and gives NULL if one of them is NULL, so a failed
+/* json_pack takes over the values given as "o", and gives null if one of them is null, so a failed
  * allocation reaches the top by itself. `with` and `followed_by` do the same. */
 #include "server/openapi.h"
 
@@ -14,14 +14,14 @@ static json_t *with(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) == 0)
         return object;
     json_decref(object);
-    return NULL;
+    return nullptr;
 }
 
 static json_t *followed_by(json_t *array, json_t *value) {
     if (json_array_append_new(array, value) == 0)
         return array;
     json_decref(array);
-    return NULL;
+    return nullptr;
 }
 
 static json_t *reference(const char *kind, const char *name) {
@@ -44,14 +44,15 @@ static json_t *value_schema(const qd_field *field) {
     case PROTOBUF_C_TYPE_DOUBLE:
         return reference("schemas", "Real");
     case PROTOBUF_C_TYPE_BOOL:
-        return typed("boolean", NULL);
+        return typed("boolean", nullptr);
     default:
-        return typed("string", field->type == PROTOBUF_C_TYPE_BYTES ? "byte" : NULL);
+        return typed("string", field->type == PROTOBUF_C_TYPE_BYTES ? "byte" : nullptr);
     }
 }
 
 static json_t *field_schema(const qd_field *field) {
-    return qd_is_list(field) ? with(typed("array", NULL), "items", value_schema(field)) : value_schema(field);
+    return qd_is_list(field) ? with(typed("array", nullptr), "items", value_schema(field))
+                             : value_schema(field);
 }
 
 /* Adds a message and those inside it. */
@@ -184,14 +185,14 @@ static json_t *with_route(json_t *paths, const char *route, const char *verb, js
     return with(paths, route, with(known ? known : json_object(), key, operation));
 }
 
-static json_t *error_response(void) {
+static json_t *error_response() {
     const char *schema = quantd__v1__error__descriptor.name;
     return json_pack("{s:s,s:{s:o}}", "description",
                      "An error. Its message names the field, the value and what would be right.", "content",
                      "application/json", media_type(reference("schemas", schema)));
 }
 
-static json_t *document(void) {
+static json_t *document() {
     json_t *paths = json_object();
     json_t *schemas = json_pack("{s:{s:[o,{s:s,s:[s,s,s]}]}}", "Real", "oneOf", typed("number", "double"),
                                 "type", "string", "enum", "NaN", "Infinity", "-Infinity");

@@ -9,8 +9,7 @@ struct qd_page {
     qd_code (*write)(const qd_http *http, qd_buffer *text, qd_error *error);
 };
 
-static qd_code write_health(const qd_http *http, qd_buffer *text, qd_error *error) {
-    (void)http;
+static qd_code write_health(const qd_http *, qd_buffer *text, qd_error *error) {
     qd_buffer_text(text, "ok\n");
     return qd_buffer_finish(text, error);
 }
@@ -21,8 +20,7 @@ static qd_code write_readiness(const qd_http *http, qd_buffer *text, qd_error *e
     return write_health(http, text, error);
 }
 
-static qd_code write_openapi(const qd_http *http, qd_buffer *text, qd_error *error) {
-    (void)http;
+static qd_code write_openapi(const qd_http *, qd_buffer *text, qd_error *error) {
     return qd_openapi_write(text, error);
 }
 
@@ -42,7 +40,7 @@ const qd_page *qd_page_find(const qd_head *head) {
     for (const qd_page *page = pages; page < pages + QD_COUNT(pages); page++)
         if (strcmp(page->path, head->path) == 0 && strcmp(head->verb, "GET") == 0)
             return page;
-    return NULL;
+    return nullptr;
 }
 
 qd_permission qd_page_permission(const qd_page *page) {
@@ -50,7 +48,7 @@ qd_permission qd_page_permission(const qd_page *page) {
 }
 
 qd_code qd_page_response(const qd_page *page, const qd_http *http, qd_response *reply, qd_error *error) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer text = {.arena = &arena};
     const qd_code code = page->write(http, &text, error);
     if (code == QD_OK)

@@ -15,5 +15,5 @@ typedef struct {
 /* Keeps the client's X-Request-Id if it is plain text, and otherwise makes one. */
 void qd_record_begin(qd_record *record, qd_http *http, const qd_head *head);
 
-/* `fault` is the message of an error that is the daemon's own, or NULL. */
+/* `fault` is the message of an error that is the daemon's own, or null. */
 void qd_record_end(qd_record *record, qd_http *http, const char *fault);

@@ -39,7 +39,7 @@ static void apply(qd_task *task) {
 static void load(qd_task *task) {
     qd_reloader *self = (qd_reloader *)task;
     const qd_config *config = &self->http->access->config;
-    self->loaded = NULL;
+    self->loaded = nullptr;
     qd_access_load(config->argument_count, config->arguments, &self->loaded, &self->error);
     task->run = apply;
     qd_http_hand_back(self->http, task);

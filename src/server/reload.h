@@ -8,7 +8,7 @@
 typedef struct {
     qd_task task;
     qd_http *http;
-    const char *exposed; /* an address that other machines can reach, or NULL */
+    const char *exposed; /* an address that other machines can reach, or null */
     bool is_running, is_wanted_again;
     qd_access *loaded;
     qd_error error;

@@ -11,13 +11,11 @@ int64_t qd_body_size(struct MHD_Connection *connection) {
     if (qd_header(connection, MHD_HTTP_HEADER_TRANSFER_ENCODING))
         return -1;
     const char *length = qd_header(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    return length ? QD_MAX(strtoll(length, NULL, 10), 0) : 0;
+    return length ? QD_MAX(strtoll(length, nullptr, 10), 0) : 0;
 }
 
 /* libmicrohttpd keeps a space before the colon in a header's name, and adds a folded line to it. */
-static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const char *name,
-                                     const char *value) {
-    (void)kind, (void)value;
+static enum MHD_Result count_framing(void *count, enum MHD_ValueKind, const char *name, const char *) {
     static const char *const framing[] = {MHD_HTTP_HEADER_CONTENT_LENGTH, MHD_HTTP_HEADER_TRANSFER_ENCODING};
     for (size_t index = 0; index < QD_COUNT(framing); index++)
         if (strncasecmp(name, framing[index], strlen(framing[index])) == 0)
@@ -82,7 +80,7 @@ qd_code qd_request_route(const qd_head *head, const qd_operation **operation, qd
     char verbs[64] = "";
     for (const qd_operation *row = qd_operations; row < qd_operations + qd_operation_count; row++) {
         if (is_rpc ? strcmp(row->name, head->path + strlen(QD_RPC_PREFIX)) != 0
-                   : match(row->route, head->path, NULL) != QD_OK)
+                   : match(row->route, head->path, nullptr) != QD_OK)
             continue;
         const char *verb = is_rpc ? "POST" : row->verb;
         if (strcmp(verb, head->verb) == 0) {
@@ -99,9 +97,8 @@ qd_code qd_request_route(const qd_head *head, const qd_operation **operation, qd
                    head->path);
 }
 
-static enum MHD_Result set_query_field(void *argument, enum MHD_ValueKind kind, const char *key,
+static enum MHD_Result set_query_field(void *argument, enum MHD_ValueKind, const char *key,
                                        const char *value) {
-    (void)kind;
     qd_call *call = argument;
     if (!*key && !value)
         return MHD_YES; /* a stray & */
@@ -136,7 +133,7 @@ qd_code qd_request_deadline(const qd_head *head, uint64_t now, uint64_t *deadlin
     if (digits == 0 || digits > 10 || timeout[digits])
         return qd_invalid(error, "Connect-Timeout-Ms is \"%.64s\"; it must be a number of at most 10 digits",
                           timeout);
-    *deadline = now + strtoull(timeout, NULL, 10);
+    *deadline = now + strtoull(timeout, nullptr, 10);
     return QD_OK;
 }
 

@@ -8,14 +8,12 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum {
-    SPOOL_BLOCK = 256 * 1024
-};
+constexpr int SPOOL_BLOCK = 256 * 1024;
 
 void qd_response_header(qd_response *reply, const char *name, const char *value) {
     if (reply->response && (!value || MHD_add_response_header(reply->response, name, value) != MHD_YES)) {
         MHD_destroy_response(reply->response);
-        reply->response = NULL;
+        reply->response = nullptr;
     }
 }
 
@@ -30,13 +28,14 @@ qd_response qd_response_of_text(const char *content_type, const qd_buffer *text)
 void qd_error_write(const qd_error *error, qd_buffer *text) {
     Quantd__V1__Error message = QUANTD__V1__ERROR__INIT;
     message.code = (char *)qd_code_name(error->code);
-    char *whole = error->details ? qd_sprintf(text->arena, "%s\n%s", error->message, error->details) : NULL;
+    char *whole =
+        error->details ? qd_sprintf(text->arena, "%s\n%s", error->message, error->details) : nullptr;
     message.message = whole ? whole : (char *)error->message;
     qd_json_write(&message.base, text);
 }
 
 qd_response qd_response_of_error(const qd_error *error) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer text = {.arena = &arena};
     qd_error_write(error, &text);
     qd_response reply = qd_response_of_text("application/json", &text);
@@ -49,8 +48,7 @@ qd_response qd_response_of_error(const qd_error *error) {
     return reply;
 }
 
-static ssize_t read_spooled(void *body, uint64_t position, char *bytes, size_t size) {
-    (void)position;
+static ssize_t read_spooled(void *body, uint64_t, char *bytes, size_t size) {
     qd_error error;
     if (qd_body_read(body, bytes, &size, &error) == QD_OK)
         return (ssize_t)size;
@@ -62,14 +60,14 @@ static struct MHD_Response *from_body(qd_body *body) {
     size_t count;
     const qd_piece *pieces = qd_body_pieces(body, &count);
     if (body->spool->file_size)
-        return MHD_create_response_from_callback(body->size, SPOOL_BLOCK, read_spooled, body, NULL);
+        return MHD_create_response_from_callback(body->size, SPOOL_BLOCK, read_spooled, body, nullptr);
     if (count <= 1)
-        return MHD_create_response_from_buffer(body->size, count ? pieces->data : NULL,
+        return MHD_create_response_from_buffer(body->size, count ? pieces->data : nullptr,
                                                MHD_RESPMEM_PERSISTENT);
     struct MHD_IoVec *vectors = QD_NEW(body->pieces.arena, struct MHD_IoVec, count);
     for (size_t index = 0; vectors && index < count; index++)
         vectors[index] = (struct MHD_IoVec){pieces[index].data, pieces[index].size};
-    return vectors ? MHD_create_response_from_iovec(vectors, (unsigned)count, NULL, NULL) : NULL;
+    return vectors ? MHD_create_response_from_iovec(vectors, (unsigned)count, nullptr, nullptr) : nullptr;
 }
 
 static const char *percent_encoded(const char *text, qd_arena *arena) {
@@ -77,7 +75,7 @@ static const char *percent_encoded(const char *text, qd_arena *arena) {
     qd_error unused;
     for (const unsigned char *at = (const unsigned char *)text; *at; at++)
         qd_buffer_printf(&encoded, isalnum(*at) || strchr("-._~@", *at) ? "%c" : "%%%02X", *at);
-    return qd_buffer_finish(&encoded, &unused) == QD_OK ? encoded.data : NULL;
+    return qd_buffer_finish(&encoded, &unused) == QD_OK ? encoded.data : nullptr;
 }
 
 static const char *number_text(double number, qd_arena *arena) {

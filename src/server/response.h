@@ -6,12 +6,12 @@
 #include <microhttpd.h>
 
 typedef struct {
-    struct MHD_Response *response; /* NULL: there was no memory for it; else the caller destroys it */
+    struct MHD_Response *response; /* null: there was no memory for it; else the caller destroys it */
     unsigned status;
     size_t size;
 } qd_response;
 
-/* A response that cannot have all of its headers is dropped. So it is when `value` is NULL. */
+/* A response that cannot have all of its headers is dropped. So it is when `value` is null. */
 void qd_response_header(qd_response *reply, const char *name, const char *value);
 
 /* The reply of a call that has run. The call must stay open until the request is completed. */

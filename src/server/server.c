@@ -11,10 +11,8 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-enum {
-    TRIM_EVERY_MS = 2000,
-    DRAIN_CHECK_MS = 5
-};
+constexpr int TRIM_EVERY_MS = 2000;
+constexpr int DRAIN_CHECK_MS = 5;
 
 typedef struct {
     qd_task trim; /* first, so that the task is the server */
@@ -50,8 +48,7 @@ static void on_trim_timer(uv_timer_t *timer) {
         qd_workers_submit(&self->workers, &self->trim, false);
 }
 
-static void on_watchdog_timer(uv_timer_t *timer) {
-    (void)timer;
+static void on_watchdog_timer(uv_timer_t *) {
     sd_notify(0, "WATCHDOG=1");
 }
 
@@ -66,8 +63,7 @@ static void on_drain_timer(uv_timer_t *timer) {
 }
 
 /* The first signal lets the requests in flight finish; a second does not wait for them. */
-static void on_stop(uv_signal_t *signal, int number) {
-    (void)number;
+static void on_stop(uv_signal_t *signal, int) {
     server *self = server_of(signal);
     const uint64_t wait =
         self->http.is_draining ? 0 : (uint64_t)self->config->shutdown_timeout_seconds * 1000;
@@ -81,8 +77,7 @@ static void on_stop(uv_signal_t *signal, int number) {
     uv_timer_start(&self->drain_timer, on_drain_timer, 0, DRAIN_CHECK_MS);
 }
 
-static void on_hang_up(uv_signal_t *signal, int number) {
-    (void)number;
+static void on_hang_up(uv_signal_t *signal, int) {
     qd_reload(&server_of(signal)->reloader);
 }
 
@@ -122,7 +117,7 @@ static qd_code run_workers(server *self, qd_error *error) {
     qd_code code = qd_http_start(&self->http, error);
     if (code == QD_OK && self->config->database) {
         code = qd_workers_start(&self->waiters, (int)self->config->database_connections, error);
-        self->http.waiters = code == QD_OK ? &self->waiters : NULL;
+        self->http.waiters = code == QD_OK ? &self->waiters : nullptr;
     }
     if (code == QD_OK)
         run_loop(self);
@@ -132,15 +127,14 @@ static qd_code run_workers(server *self, qd_error *error) {
         qd_workers_stop(&self->waiters);
     qd_workers_stop(&self->workers);
     qd_store_drain(qd_registry_store(self->service.registry));
-    self->regions.workers = NULL;
+    self->regions.workers = nullptr;
     qd_http_stop(&self->http);
     return code;
 }
 
-static void close_handle(uv_handle_t *handle, void *unused) {
-    (void)unused;
+static void close_handle(uv_handle_t *handle, void *) {
     if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
+        uv_close(handle, nullptr);
 }
 
 static qd_code listen_and_run(server *self, qd_error *error) {
@@ -154,13 +148,13 @@ static qd_code listen_and_run(server *self, qd_error *error) {
         return qd_fail(error, QD_UNAVAILABLE, "cannot start the event loop: %s", uv_strerror(status));
     self->loop.data = self;
     const qd_code code = run_workers(self, error);
-    uv_walk(&self->loop, close_handle, NULL);
+    uv_walk(&self->loop, close_handle, nullptr);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
     return code;
 }
 
-static void prepare_process(void) {
+static void prepare_process() {
     /* A closed socket and a file past its size limit are errors of one request, not the daemon's end. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -192,7 +186,7 @@ static void log_database(const qd_error *failure) {
     if (failure)
         qd_log(QD_ERROR, "database lost", {"error", .text = failure->message});
     else
-        qd_log(QD_INFO, "database back", {0});
+        qd_log(QD_INFO, "database back", {});
 }
 
 qd_code qd_serve(const qd_config *config, qd_error *error) {

@@ -37,14 +37,13 @@ static void end(sharer *self) {
     qd_http_close_upgraded(self->http, self->upgrade);
 }
 
-static void on_hang_up(uv_poll_t *poll, int status, int events) {
-    (void)status, (void)events;
+static void on_hang_up(uv_poll_t *poll, int, int) {
     end(poll->data);
 }
 
 static void answer(qd_task *task) {
     sharer *self = (sharer *)task;
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer line = {.arena = &arena};
     if (self->region)
         qd_buffer_printf(&line, "{\"region\":\"%s\"}", qd_region_id(self->region));
@@ -74,11 +73,10 @@ static void refuse(sharer *self) {
     answer(&self->task);
 }
 
-static void on_descriptor(uv_poll_t *poll, int status, int events) {
-    (void)status, (void)events;
+static void on_descriptor(uv_poll_t *poll, int, int) {
     sharer *self = poll->data;
     char byte;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     /* Without its padding the buffer takes one descriptor, and the kernel closes any others. */
     struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
                              .msg_iovlen = 1,
@@ -88,7 +86,7 @@ static void on_descriptor(uv_poll_t *poll, int status, int events) {
     if (size < 0 && errno == EAGAIN)
         return;
     uv_poll_stop(poll);
-    const struct cmsghdr *header = size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    const struct cmsghdr *header = size > 0 ? CMSG_FIRSTHDR(&message) : nullptr;
     if (!header || header->cmsg_type != SCM_RIGHTS) {
         refuse(self);
         return;
@@ -98,9 +96,8 @@ static void on_descriptor(uv_poll_t *poll, int status, int events) {
     qd_workers_submit(self->http->workers, &self->task, false);
 }
 
-static void on_upgraded(void *argument, struct MHD_Connection *handle, void *exchange, const char *early,
+static void on_upgraded(void *argument, struct MHD_Connection *handle, void *, const char *,
                         size_t early_size, MHD_socket socket, struct MHD_UpgradeResponseHandle *upgrade) {
-    (void)exchange, (void)early;
     qd_http *http = argument;
     qd_connection *connection = qd_connection_of(handle);
     sharer *self = malloc(sizeof *self);

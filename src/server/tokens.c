@@ -14,12 +14,10 @@
 #include <unistd.h>
 #include <unistr.h>
 
-enum {
-    SHORTEST_TOKEN = 16,
-    LONGEST_NAME = 256,
-    MOST_TOKENS = 4096,
-    NEW_TOKEN_BYTES = 24
-};
+constexpr int SHORTEST_TOKEN = 16;
+constexpr int LONGEST_NAME = 256;
+constexpr int MOST_TOKENS = 4096;
+constexpr int NEW_TOKEN_BYTES = 24;
 
 #define BLANKS " \t\r"
 
@@ -33,19 +31,19 @@ static void digest_of(const char *secret, uint8_t *digest) {
 const qd_token *qd_tokens_find(const qd_tokens *tokens, const char *secret) {
     uint8_t digest[SHA256_DIGEST_SIZE];
     digest_of(secret, digest);
-    const qd_token *found = NULL;
+    const qd_token *found = nullptr;
     for (size_t index = 0; index < tokens->count; index++)
         if (memeql_sec(tokens->items[index].digest, digest, sizeof digest))
             found = &tokens->items[index];
     return found;
 }
 
-/* Cuts the next word off a line, or gives NULL at its end or at a comment. */
+/* Cuts the next word off a line, or gives null at its end or at a comment. */
 static char *next_word(char **line) {
     char *word = strtok_r(*line, BLANKS, line);
     if (word && *word == '#')
         *line += strlen(*line);
-    return word && *word != '#' ? word : NULL;
+    return word && *word != '#' ? word : nullptr;
 }
 
 static qd_code parse_token(const char *permission, char *rest, const qd_tokens *earlier, qd_token *token,
@@ -73,7 +71,7 @@ static qd_code parse_token(const char *permission, char *rest, const qd_tokens *
 
 static qd_code parse_lines(char *text, qd_arena *arena, qd_tokens *tokens, qd_error *error) {
     qd_buffer list = {.arena = arena};
-    *tokens = (qd_tokens){0};
+    *tokens = (qd_tokens){};
     for (int number = 1; text; number++) {
         char *line = strsep(&text, "\n");
         const char *permission = next_word(&line);

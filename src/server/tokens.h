@@ -8,7 +8,7 @@
 typedef struct {
     uint8_t digest[SHA256_DIGEST_SIZE];
     bool may_write;
-    const char *name; /* or NULL */
+    const char *name; /* or null */
 } qd_token;
 
 typedef struct {
@@ -23,5 +23,5 @@ qd_code qd_tokens_load(const char *path, qd_arena *arena, qd_tokens *tokens, qd_
 /* Writes a file that only its owner can read, with a new token of each kind, unless there is one already. */
 qd_code qd_tokens_create(const char *path, qd_error *error);
 
-/* NULL for an unknown token. The time it takes says nothing about the known ones. */
+/* null for an unknown token. The time it takes says nothing about the known ones. */
 const qd_token *qd_tokens_find(const qd_tokens *tokens, const char *secret);

@@ -60,7 +60,7 @@ static qd_code store_solved(qd_context *context, const Quantd__V1__SolveRequest 
     QD_TRY(qd_solved_document(solved, goal, &context->arena, &update, &context->error));
     const qd_write write = {.name = solve->model,
                             .author = solve->author,
-                            .if_version = solve->has_if_version_case ? &solve->if_version : NULL,
+                            .if_version = solve->has_if_version_case ? &solve->if_version : nullptr,
                             .creates = true,
                             .edit = qd_edit_update,
                             .argument = &update};
@@ -93,9 +93,8 @@ qd_code qd_get_report(qd_context *context, const void *request, void *reply) {
     return QD_OK;
 }
 
-qd_code qd_delete_calibration(qd_context *context, const void *request, void *reply) {
+qd_code qd_delete_calibration(qd_context *context, const void *request, void *) {
     const Quantd__V1__DeleteCalibrationRequest *delete = request;
-    (void)reply;
     QD_TRY(qd_check_calibration_name(delete->calibration, &context->error));
     return qd_store_delete_calibration(store_of(context), delete->calibration, &context->error);
 }

@@ -7,9 +7,7 @@
 #include "service/spans.h"
 #include "store/calibrations.h"
 
-enum {
-    MOST_REPLY_IN_MEMORY = 256 << 20
-};
+constexpr int MOST_REPLY_IN_MEMORY = 256 << 20;
 
 typedef struct {
     const char *path, *value;
@@ -88,7 +86,7 @@ size_t qd_call_light_bytes(const qd_call *call) {
 static qd_code decode_body(qd_call *call, const void *bytes, size_t size) {
     qd_context *context = &call->context;
     const qd_media *media = call->envelope.request;
-    const char *body_field = call->envelope.is_rpc ? NULL : call->operation->body_field;
+    const char *body_field = call->envelope.is_rpc ? nullptr : call->operation->body_field;
     if (!media || (size == 0 && !body_field))
         return QD_OK;
     if (call->envelope.is_gzipped) {
@@ -112,7 +110,7 @@ static qd_code read_message(qd_call *call, const void *bytes, size_t size) {
     for (size_t index = 0; index < call->settings.size / sizeof(setting); index++)
         QD_TRY(qd_message_set(call->request, settings[index].path, settings[index].value, &context->arena,
                               &context->error));
-    const ProtobufCFieldDescriptor *author = call->author ? qd_field_named(call->request, "author") : NULL;
+    const ProtobufCFieldDescriptor *author = call->author ? qd_field_named(call->request, "author") : nullptr;
     if (author)
         *(const char **)qd_field_at(call->request, author) = call->author;
     if (!call->operation->tensor_handler)

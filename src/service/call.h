@@ -12,7 +12,7 @@
 /* How the request and reply are written. */
 typedef struct {
     bool is_rpc;             /* whole messages, whatever the row says about REST */
-    const qd_media *request; /* NULL: there is no body */
+    const qd_media *request; /* null: there is no body */
     const qd_media *reply;
     bool is_gzipped;
     int64_t body_size; /* -1: not known in advance */

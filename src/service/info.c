@@ -31,8 +31,7 @@ static void add_fixed_limits(Quantd__V1__Limits *limits) {
     limits->max_observed_name_bytes = QD_MAX_OBSERVED_NAME;
 }
 
-qd_code qd_get_info(qd_context *context, const void *request, void *reply) {
-    (void)request;
+qd_code qd_get_info(qd_context *context, const void *, void *reply) {
     const qd_service *service = context->service;
     Quantd__V1__GetInfoResponse *info = reply;
     info->version = QUANTD_VERSION;

@@ -5,9 +5,7 @@
 #include <inttypes.h>
 
 /* In elements: enough to share among many workers, and soon over when a request is cancelled. */
-enum {
-    LARGEST_SLAB = 1 << 25
-};
+constexpr int LARGEST_SLAB = 1 << 25;
 
 /* A tensor whose scales or zero points lie after it in the file has to wait for them. */
 struct qd_waiting {
@@ -88,7 +86,7 @@ static qd_code read_layout(qd_intake *intake) {
     for (size_t index = 0; index < layout->section_count; index++) {
         intake->stated_size += layout->sections[index].size;
         intake->waiting[layout->sections[index].tensor].arrays_to_come +=
-            layout->sections[index].array != NULL;
+            layout->sections[index].array != nullptr;
     }
     QD_TRY(check_size(intake));
     const int64_t limit = context->service->limits->max_file_bytes;
@@ -218,7 +216,7 @@ static qd_code gather(qd_intake *intake, const uint8_t *bytes, size_t size) {
     if (intake->offset < intake->gather_end)
         return QD_OK;
     uint8_t *gathered = intake->gathered;
-    intake->gathered = NULL;
+    intake->gathered = nullptr;
     if (intake->is_gathered_whole)
         return take_whole_section(intake, gathered);
     QD_TRY(run_slab(intake, intake->gather_begin, intake->gather_end, gathered));

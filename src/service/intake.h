@@ -22,7 +22,7 @@ typedef struct {
     size_t section, offset;
     bool is_open, is_gathered_whole;
     const qd_plan *cuts;
-    /* The range of the section that is being gathered, if `gathered` is not NULL. */
+    /* The range of the section that is being gathered, if `gathered` is not null. */
     uint8_t *gathered;
     size_t gather_begin, gather_end;
 } qd_intake;

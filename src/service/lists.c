@@ -129,7 +129,7 @@ qd_code qd_list_versions(qd_context *context, const void *request, void *reply) 
     QD_TRY(start_page(list->page_size, &page, &context->error));
     if (list->page_token[strspn(list->page_token, "0123456789")])
         return refuse_token(list->page_token, &context->error);
-    const int64_t before = *list->page_token ? strtoll(list->page_token, NULL, 10) : INT64_MAX;
+    const int64_t before = *list->page_token ? strtoll(list->page_token, nullptr, 10) : INT64_MAX;
 
     QD_TRY(qd_store_list_versions(qd_registry_store(context->service->registry), list->model, before,
                                   &context->arena, &page, &context->error));

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#define IF_VERSION(request) ((request)->has_if_version_case ? &(request)->if_version : NULL)
+#define IF_VERSION(request) ((request)->has_if_version_case ? &(request)->if_version : nullptr)
 
 static qd_code write_version(qd_context *context, const qd_write *write,
                              Quantd__V1__WriteModelResponse *reply) {
@@ -41,9 +41,8 @@ qd_code qd_unforce(qd_context *context, const void *request, void *reply) {
     return write_version(context, &write, reply);
 }
 
-qd_code qd_delete_model(qd_context *context, const void *request, void *reply) {
+qd_code qd_delete_model(qd_context *context, const void *request, void *) {
     const Quantd__V1__DeleteModelRequest *delete = request;
-    (void)reply;
     QD_TRY(qd_check_model_name(delete->model, &context->error));
     return qd_store_delete(qd_registry_store(context->service->registry), delete->model, IF_VERSION(delete),
                            &context->error);
@@ -66,9 +65,8 @@ qd_code qd_set_label(qd_context *context, const void *request, void *reply) {
                               set->version, error);
 }
 
-qd_code qd_delete_label(qd_context *context, const void *request, void *reply) {
+qd_code qd_delete_label(qd_context *context, const void *request, void *) {
     const Quantd__V1__DeleteLabelRequest *delete = request;
-    (void)reply;
     QD_TRY(qd_check_model_name(delete->model, &context->error));
     QD_TRY(qd_check_label(delete->label, &context->error));
     return qd_store_delete_label(qd_registry_store(context->service->registry), delete->model, delete->label,

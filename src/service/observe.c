@@ -33,7 +33,7 @@ static qd_code open_tensor(qd_flow *flow, size_t index, const qd_plan **cuts) {
     const Quantd__V1__ObserveRequest *request = flow->request;
     const qd_tensor *tensor = &flow->input.items[index];
     observing *state = flow->state;
-    *cuts = NULL;
+    *cuts = nullptr;
     if (is_skipped(flow, index))
         return QD_OK;
     const qd_observation observation = {.dtype = tensor->dtype,
@@ -70,8 +70,7 @@ static qd_code finish(qd_flow *flow) {
     return qd_gathering_finish(state->gathering, flow->reply, &flow->context->batch);
 }
 
-static bool is_quick(const qd_flow *flow) {
-    (void)flow;
+static bool is_quick(const qd_flow *) {
     return false;
 }
 

@@ -9,9 +9,9 @@
 
 /* What all calls share. It outlives them. */
 typedef struct {
-    struct qd_registry *registry; /* NULL where there is no data directory */
+    struct qd_registry *registry; /* null where there is no data directory */
     struct qd_memory *memory;
-    qd_regions *regions; /* NULL where there are no clients */
+    qd_regions *regions; /* null where there are no clients */
     qd_executor *executor;
     const char *spool_directory; /* holds large replies until they are sent */
     const Quantd__V1__Limits *limits;
@@ -23,7 +23,7 @@ typedef struct {
     qd_arena arena; /* lives until the reply has been sent */
     qd_peer peer;
     qd_error error;
-    /* Or NULL. An operation leaves its batch here, and is answered once that is stored. */
+    /* Or null. An operation leaves its batch here, and is answered once that is stored. */
     struct qd_batch *batch;
 } qd_context;
 
@@ -50,7 +50,7 @@ typedef struct {
     /* Whether the request is sure to need no disk, and time only in proportion to its elements. */
     bool (*is_quick)(const qd_flow *flow);
     qd_code (*begin)(qd_flow *flow);
-    /* Sets `*cuts` to the plan that says where slabs may end, or to NULL for anywhere. */
+    /* Sets `*cuts` to the plan that says where slabs may end, or to null for anywhere. */
     qd_code (*open)(qd_flow *flow, size_t tensor, const qd_plan **cuts);
     qd_code (*slab)(qd_flow *flow, size_t tensor, int64_t first, int64_t end, const void *bytes);
     qd_code (*finish)(qd_flow *flow);

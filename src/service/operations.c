@@ -95,5 +95,5 @@ const qd_operation *qd_operation_named(const char *name) {
     for (size_t index = 0; index < qd_operation_count; index++)
         if (strcmp(qd_operations[index].name, name) == 0)
             return &qd_operations[index];
-    return NULL;
+    return nullptr;
 }

@@ -17,7 +17,7 @@ typedef struct {
     const char *route; /* each {segment} fills the request's field of that name */
     const char *summary;
     const ProtobufCMessageDescriptor *request, *reply;
-    const char *body_field;  /* on REST the body is this field of the request; NULL: the whole request */
+    const char *body_field;  /* on REST the body is this field of the request; null: the whole request */
     const char *reply_field; /* the same for the reply */
     qd_reply_kind reply_kind;
     bool tagged;   /* the reply's `version` is its ETag */
@@ -31,5 +31,5 @@ typedef struct {
 extern const qd_operation qd_operations[];
 extern const size_t qd_operation_count;
 
-/* The row with this RPC name, or NULL. */
+/* The row with this RPC name, or null. */
 const qd_operation *qd_operation_named(const char *name);

@@ -5,9 +5,7 @@
 
 #include <inttypes.h>
 
-enum {
-    SPOOLED_ELEMENTS = 1 << 19 /* at a time, since a result may be 32 times the size of its slab */
-};
+constexpr int SPOOLED_ELEMENTS = 1 << 19; /* at a time, since a result may be 32 times the size of its slab */
 
 typedef struct {
     qd_job options; /* what the jobs of all tensors share */
@@ -58,10 +56,10 @@ static qd_code begin_fake_quantize(qd_flow *flow) {
 
 static qd_code begin_dequantize(qd_flow *flow) {
     const Quantd__V1__DequantizeRequest *request = flow->request;
-    qd_job options = {0};
+    qd_job options = {};
     QD_TRY(qd_read_real_dtype(request->output_dtype, "output_dtype", &options.output_dtype,
                               &flow->context->error));
-    const qd_sources sources = {QD_DEQUANTIZE,  request->params,  request->type,         NULL,
+    const qd_sources sources = {QD_DEQUANTIZE,  request->params,  request->type,         nullptr,
                                 request->model, request->profile, request->allow_missing};
     return begin(flow, &sources, &options);
 }
@@ -89,7 +87,7 @@ static qd_code plan_tensor(qd_flow *flow, qd_treatment rule, qd_tensor *tensor) 
     job.params = rule.params;
     job.scheme = rule.scheme;
     QD_TRY(qd_plan_init(&state->plan, &job, &context->error));
-    state->tally = (qd_tally){0};
+    state->tally = (qd_tally){};
     tensor->dtype = state->plan.output_dtype;
     if (job.direction == QD_DEQUANTIZE)
         return QD_OK;
@@ -114,9 +112,9 @@ static qd_code open_tensor(qd_flow *flow, size_t index, const qd_plan **cuts) {
     qd_tensor *tensor = &flow->output.items[index];
     *tensor = flow->input.items[index];
     if (!flow->output.is_quantized)
-        tensor->params = NULL;
+        tensor->params = nullptr;
     state->passes_through = !rule.params && !rule.scheme;
-    *cuts = state->passes_through ? NULL : &state->plan;
+    *cuts = state->passes_through ? nullptr : &state->plan;
     if (!state->passes_through)
         QD_TRY(plan_tensor(flow, rule, tensor));
     QD_TRY(qd_place_output(flow, tensor));

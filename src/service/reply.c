@@ -1,9 +1,7 @@
 #include "service/reply.h"
 
 /* Pieces of a smaller body are joined, so that it leaves with its headers in one system call. */
-enum {
-    JOIN_BELOW = 16 * 1024
-};
+constexpr int JOIN_BELOW = 16 * 1024;
 
 qd_tensor_field qd_tensors_field(ProtobufCMessage *message) {
     const ProtobufCFieldDescriptor *field = qd_field_named(message, "tensors");

@@ -96,7 +96,7 @@ static qd_code read_rule(qd_context *context, const qd_sources *sources, qd_dtyp
 
 static qd_code share_rule(qd_context *context, const qd_sources *sources, const qd_tensors *tensors,
                           const size_t *undecided, size_t count, qd_treatment *rules) {
-    qd_treatment by_codes[QD_DTYPE_COUNT] = {0};
+    qd_treatment by_codes[QD_DTYPE_COUNT] = {};
     if (count == 0) /* a mistake is an error even where no tensor would meet it */
         return read_rule(context, sources, QD_I32, by_codes);
     for (size_t index = 0; index < count; index++) {

@@ -65,7 +65,7 @@ qd_code qd_spans_bind(qd_flow *flow, size_t *shared_bytes) {
     for (size_t index = 0; index < flow->input.count; index++) {
         qd_tensor *tensor = &flow->input.items[index];
         QD_TRY_IN(bind_tensor(context, tensor), &context->error, "tensors[%zu] \"%s\"", index, tensor->name);
-        has_output |= tensor->output != NULL;
+        has_output |= tensor->output != nullptr;
         *shared_bytes += tensor->shared ? tensor->data.size : 0;
     }
     if (*shared_bytes > (size_t)limit)

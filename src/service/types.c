@@ -30,14 +30,14 @@ qd_code qd_check_type(qd_context *context, const void *request, void *reply) {
         return qd_invalid(error, "%s; give one",
                           asked->params ? "type and params are both given"
                                         : "neither type nor params is given");
-    qd_mlir_type type = {0};
+    qd_mlir_type type = {};
     if (asked->params)
         QD_TRY_IN(read_params(asked->params, arena, &type.params, error), error, "params");
     else
         QD_TRY_IN(qd_read_type(asked->type, arena, &type, error), error, "type");
     qd_shape shape;
     QD_TRY(qd_shape_init(&shape, asked->shape, asked->n_shape, error));
-    QD_TRY_IN(qd_mlir_verify(&type.params, shape.rank ? &shape : NULL, error), error, "%s",
+    QD_TRY_IN(qd_mlir_verify(&type.params, shape.rank ? &shape : nullptr, error), error, "%s",
               asked->params ? "params" : "type");
     answer->type = qd_type_text(&type, arena);
     answer->params = qd_params_message(&type.params, arena);

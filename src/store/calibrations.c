@@ -3,9 +3,7 @@
 
 #include <string.h>
 
-enum {
-    NAMES_AT_ONCE = 256
-};
+constexpr int NAMES_AT_ONCE = 256;
 
 /* The bytes last as long as the row. */
 static qd_code view_column(const qd_row *row, int column, qd_bytes *bytes, qd_error *error) {
@@ -14,13 +12,13 @@ static qd_code view_column(const qd_row *row, int column, qd_bytes *bytes, qd_er
                        : qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory to read from the store");
 }
 
-/* Points `*summary` to `bytes`, or sets it to NULL if there is no such tensor. */
+/* Points `*summary` to `bytes`, or sets it to null if there is no such tensor. */
 static qd_code find_summary(qd_transaction *transaction, const char *calibration, const char *tensor,
                             qd_bytes *bytes, const qd_bytes **summary, qd_error *error) {
     qd_row *row;
     QD_TRY(qd_query(transaction, &row, "SELECT summary FROM summaries WHERE calibration = ? AND tensor = ?",
                     "tt", calibration, tensor));
-    *summary = row ? bytes : NULL;
+    *summary = row ? bytes : nullptr;
     return row ? view_column(row, 0, bytes, error) : QD_OK;
 }
 
@@ -44,12 +42,12 @@ static qd_code record_id(qd_transaction *transaction, qd_batch *batch) {
 }
 
 static const char *next_tensor(const qd_batch *batch) {
-    return batch->folded < batch->count ? batch->tensors[batch->folded] : NULL;
+    return batch->folded < batch->count ? batch->tensors[batch->folded] : nullptr;
 }
 
-/* The first name that any of the batches has left, or NULL. */
+/* The first name that any of the batches has left, or null. */
 static const char *first_tensor(const qd_batch *first, const qd_batch *end) {
-    const char *least = NULL;
+    const char *least = nullptr;
     for (const qd_batch *batch = first; batch != end; batch = batch->next) {
         const char *tensor = next_tensor(batch);
         if (tensor && (!least || strcmp(tensor, least) < 0))
@@ -62,7 +60,7 @@ static const char *first_tensor(const qd_batch *first, const qd_batch *end) {
 static qd_code add_tensor(qd_transaction *transaction, qd_batch *first, const qd_batch *end,
                           const char *tensor, qd_arena scratch[2], int64_t *new_tensors) {
     const qd_bytes *before;
-    qd_bytes stored, sums[2] = {0};
+    qd_bytes stored, sums[2] = {};
     QD_TRY(find_summary(transaction, first->calibration, tensor, &stored, &before, first->error));
     *new_tensors += !before;
     int turn = 0;
@@ -109,7 +107,7 @@ static qd_code add_counts(qd_transaction *transaction, const qd_batch *batch, ad
 
 /* Goes tensor by tensor, so that each summary is read and written once, however many batches add to it. */
 qd_code qd_apply_batches(qd_transaction *transaction, qd_batch *first, const qd_batch *end) {
-    additions added = {0};
+    additions added = {};
     for (qd_batch *batch = first; batch != end; batch = batch->next) {
         *batch->is_duplicate = false;
         if (*batch->id)
@@ -119,7 +117,7 @@ qd_code qd_apply_batches(qd_transaction *transaction, qd_batch *first, const qd_
         added.ids += !*batch->is_duplicate && *batch->id;
     }
     for (const char *tensor; (tensor = first_tensor(first, end));) {
-        qd_arena scratch[2] = {0};
+        qd_arena scratch[2] = {};
         const qd_code code = add_tensor(transaction, first, end, tensor, scratch, &added.tensors);
         qd_arena_close(&scratch[0]);
         qd_arena_close(&scratch[1]);
@@ -198,7 +196,7 @@ static qd_code list(qd_transaction *transaction, const char *after, qd_arena *ar
             return qd_no_room(arena, error);
         QD_TRY(qd_next_row(transaction, &row));
     }
-    page->more = row != NULL;
+    page->more = row != nullptr;
     return QD_OK;
 }
 

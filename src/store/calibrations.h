@@ -4,12 +4,10 @@
 
 #include "store/store.h"
 
-enum {
-    QD_MAX_CALIBRATION_NAME = 256, /* bytes; also a batch id's */
-    QD_MAX_OBSERVED_NAME = 2048,   /* bytes of a tensor's, which has to fit a row of an index */
-    QD_MAX_CALIBRATION_TENSORS = 1 << 18,
-    QD_MAX_BATCH_IDS = 1 << 22 /* of a calibration */
-};
+constexpr int QD_MAX_CALIBRATION_NAME = 256; /* bytes; also a batch id's */
+constexpr int QD_MAX_OBSERVED_NAME = 2048;   /* bytes of a tensor's, which has to fit a row of an index */
+constexpr int QD_MAX_CALIBRATION_TENSORS = 1 << 18;
+constexpr int QD_MAX_BATCH_IDS = 1 << 22; /* of a calibration */
 
 /* What one call adds to a calibration, whole or not at all. From when it is handed to the store until it is
  * done, it and all that it points to belong to the store's thread. */
@@ -19,7 +17,7 @@ typedef struct qd_batch {
     qd_bytes digest; /* tells a repeat from another batch with that id */
     size_t count;
     const char **tensors; /* each once, in the order of strcmp */
-    /* Gives a tensor's next summary, in `scratch`, from the one so far, which is NULL for a new tensor. That
+    /* Gives a tensor's next summary, in `scratch`, from the one so far, which is null for a new tensor. That
      * is either stored, or what another batch's fold gave. It may be called again for the same tensor. */
     qd_code (*fold)(const struct qd_batch *batch, size_t tensor, const qd_bytes *before, bool is_stored,
                     qd_arena *scratch, qd_bytes *next);
@@ -51,7 +49,7 @@ typedef struct {
     size_t count;
 } qd_selection;
 
-/* Both `tensor` and `summary` last only for the call. The summary is NULL if there is no such tensor. */
+/* Both `tensor` and `summary` last only for the call. The summary is null if there is no such tensor. */
 typedef qd_code qd_summary_visitor(void *argument, const char *tensor, const qd_bytes *summary);
 
 /* Visits the summaries as they were at one moment, until a visit fails. */

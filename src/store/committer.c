@@ -4,10 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    GROUP_SUMMARIES =
-        2048 /* about a second's work, since other writers wait for the commit and may give up */
-};
+/* about a second's work, since other writers wait for the commit and may give up */
+constexpr int GROUP_SUMMARIES = 2048;
 
 /* Gives every batch the outcome of one transaction. It is false if one of them may be to blame. */
 static bool commit_together(qd_store *store, qd_batch *first, const qd_batch *end) {
@@ -42,7 +40,7 @@ static qd_batch *without_cancelled(qd_batch *group) {
 /* When one batch is refused, each is tried alone. Savepoints would spare that, but they keep a copy of every
  * page that changes, outside the budget. */
 static void commit_group(qd_store *store, qd_batch *group) {
-    const bool is_settled = !group || commit_together(store, group, NULL) || !group->next;
+    const bool is_settled = !group || commit_together(store, group, nullptr) || !group->next;
     for (qd_batch *batch = group, *next; batch; batch = next) {
         next = batch->next;
         if (!is_settled)
@@ -74,7 +72,7 @@ static const qd_batch *oldest_unclaimed(qd_committer *committer) {
 
 /* Takes the calibration's oldest batches off the queue. */
 static qd_batch *take_group(qd_committer *committer, const char *calibration) {
-    qd_batch *rest = committer->waiting, *group = NULL, **group_end = &group;
+    qd_batch *rest = committer->waiting, *group = nullptr, **group_end = &group;
     committer->end = &committer->waiting;
     for (size_t summaries = 0; rest; rest = rest->next) {
         const bool joins = summaries < GROUP_SUMMARIES && strcmp(rest->calibration, calibration) == 0;
@@ -83,7 +81,7 @@ static qd_batch *take_group(qd_committer *committer, const char *calibration) {
         **end = rest;
         *end = &rest->next;
     }
-    *group_end = *committer->end = NULL;
+    *group_end = *committer->end = nullptr;
     return group;
 }
 
@@ -107,7 +105,7 @@ static void *run(void *store) {
         pthread_cond_broadcast(&committer->changed);
     }
     pthread_mutex_unlock(&committer->lock);
-    return NULL;
+    return nullptr;
 }
 
 qd_code qd_committer_start(qd_store *store, int threads, qd_error *error) {
@@ -115,7 +113,7 @@ qd_code qd_committer_start(qd_store *store, int threads, qd_error *error) {
     *committer = (qd_committer){
         .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .end = &committer->waiting};
     do {
-        const int status = pthread_create(&committer->threads[committer->started], NULL, run, store);
+        const int status = pthread_create(&committer->threads[committer->started], nullptr, run, store);
         if (status != 0)
             return qd_fail(error, QD_UNAVAILABLE, "cannot start the store's thread: %s", strerror(status));
     } while (++committer->started < QD_MIN(threads, QD_MAX_COMMITTERS));
@@ -131,14 +129,14 @@ void qd_committer_stop(qd_store *store) {
     pthread_mutex_unlock(&committer->lock);
     pthread_cond_broadcast(&committer->changed);
     for (int index = 0; index < committer->started; index++)
-        pthread_join(committer->threads[index], NULL);
+        pthread_join(committer->threads[index], nullptr);
 }
 
 void qd_store_submit(qd_store *store, qd_batch *batch, void (*done)(void *argument), void *argument) {
     qd_committer *committer = &store->committer;
     batch->done = done;
     batch->argument = argument;
-    batch->next = NULL;
+    batch->next = nullptr;
     pthread_mutex_lock(&committer->lock);
     *committer->end = batch;
     committer->end = &batch->next;

@@ -6,9 +6,7 @@
 
 #include <pthread.h>
 
-enum {
-    QD_MAX_COMMITTERS = 32
-};
+constexpr int QD_MAX_COMMITTERS = 32;
 
 /* All zeros is one that has not started. */
 typedef struct {

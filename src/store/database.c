@@ -7,7 +7,7 @@
 #include <time.h>
 
 qd_code qd_begin_read(qd_store *store, qd_transaction **transaction, qd_error *error) {
-    return store->driver->begin(store, NULL, NULL, transaction, error);
+    return store->driver->begin(store, nullptr, nullptr, transaction, error);
 }
 
 qd_code qd_begin_write(qd_store *store, const char *kind, const char *name, qd_transaction **transaction,
@@ -56,10 +56,10 @@ qd_bytes qd_column_bytes(const qd_row *row, int column) {
 
 char *qd_column_copy(const qd_row *row, int column, qd_arena *arena) {
     const qd_bytes bytes = qd_column_bytes(row, column);
-    return bytes.data ? qd_strndup(arena, bytes.data, bytes.size) : NULL;
+    return bytes.data ? qd_strndup(arena, bytes.data, bytes.size) : nullptr;
 }
 
-int64_t qd_store_time(void) {
+int64_t qd_store_time() {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
@@ -104,7 +104,7 @@ qd_store_state qd_store_state_of(const qd_store *store) {
 }
 
 qd_code qd_store_open(const qd_store_settings *settings, qd_store **result, qd_error *error) {
-    qd_store *store = NULL;
+    qd_store *store = nullptr;
     qd_code code = (settings->url ? qd_postgres_open : qd_sqlite_open)(settings, &store, error);
     /* Batches leave half of the connections to other calls. */
     if (code == QD_OK)

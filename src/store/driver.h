@@ -3,9 +3,7 @@
 
 #include "store/committer.h"
 
-enum {
-    QD_MAX_ARGUMENTS = 16
-};
+constexpr int QD_MAX_ARGUMENTS = 16;
 
 typedef struct {
     const char *sql;
@@ -18,11 +16,11 @@ typedef struct {
 } qd_statement;
 
 typedef struct {
-    /* `kind` and `name` are NULL for a read. */
+    /* `kind` and `name` are null for a read. */
     qd_code (*begin)(qd_store *store, const char *kind, const char *name, qd_transaction **transaction,
                      qd_error *error);
     qd_code (*end)(qd_transaction *transaction, qd_code outcome);
-    qd_code (*run)(qd_transaction *transaction, const qd_statement *statement, qd_row **row /* or NULL */);
+    qd_code (*run)(qd_transaction *transaction, const qd_statement *statement, qd_row **row /* or null */);
     qd_code (*next_row)(qd_transaction *transaction, qd_row **row);
     int64_t (*integer)(const qd_row *row, int column);
     qd_bytes (*bytes)(const qd_row *row, int column);
@@ -30,7 +28,7 @@ typedef struct {
     qd_code (*schema_version)(qd_transaction *transaction, int64_t *version);
     /* Runs a step, and notes that the database is then at `version`. */
     qd_code (*migrate)(qd_transaction *transaction, const char *step, int64_t version);
-    /* Or NULL. Has the commit tell other daemons. */
+    /* Or null. Has the commit tell other daemons. */
     qd_code (*announce_delete)(qd_transaction *transaction, const char *name);
     void (*close)(qd_store *store);
 } qd_driver;

@@ -8,11 +8,10 @@
 #include <time.h>
 #include <xxhash.h>
 
-enum {
-    PATIENCE_MILLISECONDS = 30000, /* above lock_timeout. The watcher notices a silent server much sooner. */
-    MOST_QUEUED = 1 << 20,
-    SWOLLEN_BYTES = 8 << 20
-};
+/* above lock_timeout. The watcher notices a silent server much sooner. */
+constexpr int PATIENCE_MILLISECONDS = 30000;
+constexpr int MOST_QUEUED = 1 << 20;
+constexpr int SWOLLEN_BYTES = 8 << 20;
 
 /* Where the words of schema.h differ. */
 static const struct {
@@ -47,7 +46,7 @@ static qd_code take_link(qd_postgres *store, qd_link **link, qd_error *error) {
 static void give_back(qd_postgres *store, qd_link *link) {
     for (qd_prepared *known = link->statements; known; known = known->next) {
         PQclear(known->result);
-        known->result = NULL;
+        known->result = nullptr;
     }
     if (link == &store->listener)
         return;
@@ -69,11 +68,10 @@ void qd_postgres_close_idle(qd_postgres *store) {
     pthread_mutex_unlock(&store->lock);
 }
 
-static qd_code next_row(qd_transaction *transaction, qd_row **row) {
-    (void)transaction;
+static qd_code next_row(qd_transaction *, qd_row **row) {
     qd_prepared *rows = (qd_prepared *)*row;
     if (++rows->at >= PQntuples(rows->result))
-        *row = NULL;
+        *row = nullptr;
     return QD_OK;
 }
 
@@ -82,9 +80,9 @@ static qd_code send_statement(qd_link *link, const qd_statement *statement, qd_r
     QD_TRY(qd_link_send(link, statement, &prepared));
     link->is_swollen |= link->queued > SWOLLEN_BYTES;
     if (!row)
-        return link->has_begun && link->queued < MOST_QUEUED ? QD_OK : qd_link_wait(link, NULL);
+        return link->has_begun && link->queued < MOST_QUEUED ? QD_OK : qd_link_wait(link, nullptr);
     PQclear(prepared->result);
-    prepared->result = NULL;
+    prepared->result = nullptr;
     QD_TRY(qd_link_wait(link, &prepared->result));
     link->is_swollen |= PQresultMemorySize(prepared->result) > SWOLLEN_BYTES;
     prepared->at = -1;
@@ -127,7 +125,7 @@ static qd_code begin(qd_store *store, const char *kind, const char *name, qd_tra
     QD_TRY(take_link((qd_postgres *)store, &link, error));
     link->base.error = error;
     link->has_begun = false;
-    link->writes = kind != NULL;
+    link->writes = kind != nullptr;
     *transaction = &link->base;
     if (!kind)
         return QD_OK;
@@ -139,7 +137,7 @@ static qd_code begin(qd_store *store, const char *kind, const char *name, qd_tra
 
 static qd_code commit(qd_link *link) {
     QD_TRY(qd_link_send_once(link, "COMMIT"));
-    const qd_code code = qd_link_wait(link, NULL);
+    const qd_code code = qd_link_wait(link, nullptr);
     if (code == QD_UNAVAILABLE) /* clients look for these words, which docs/interface.md promises */
         qd_error_prefix(link->base.error, "the write may or may not have been stored");
     return code;
@@ -155,11 +153,11 @@ static qd_code end(qd_transaction *transaction, qd_code outcome) {
         const bool is_queued = qd_link_send_once(link, "ROLLBACK") == QD_OK;
         if (is_queued &&
             link->writes) /* a statement may yet fail, and the next caller is not to hear of it */
-            qd_link_wait(link, NULL);
+            qd_link_wait(link, nullptr);
         else if (is_queued)
             qd_link_post(link);
     }
-    link->base.error = NULL;
+    link->base.error = nullptr;
     give_back((qd_postgres *)transaction->store, link);
     return outcome;
 }
@@ -209,7 +207,7 @@ static void translate(const char *step, qd_buffer *sql) {
 }
 
 static qd_code migrate(qd_transaction *transaction, const char *step, int64_t version) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer sql = {.arena = &arena};
     qd_buffer_text(&sql, "DO $$BEGIN "); /* a pipeline takes one statement at a time */
     translate(step, &sql);

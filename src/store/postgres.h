@@ -9,9 +9,7 @@
 
 #define QD_DELETES_CHANNEL "quantd_deleted"
 
-enum {
-    QD_GLANCE_MILLISECONDS = 50 /* how often a thread that waits looks for a reason to stop */
-};
+constexpr int QD_GLANCE_MILLISECONDS = 50; /* how often a thread that waits looks for a reason to stop */
 
 typedef struct qd_postgres qd_postgres;
 
@@ -29,7 +27,7 @@ typedef struct qd_prepared {
 /* A connection, which one thread holds at a time. Any failure closes it, and so rolls back. */
 typedef struct qd_link {
     qd_transaction base;
-    PGconn *connection; /* or NULL */
+    PGconn *connection; /* or null */
     int patience;       /* milliseconds of silence after which it gives up */
     bool was_lost;      /* the last failure was the connection's, not the statement's */
     bool has_begun, writes, is_swollen;

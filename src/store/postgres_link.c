@@ -7,13 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    BYTEA_OID = 17,
-    INT8_OID = 20,
-    TEXT_OID = 25,
-    LARGEST_VALUE = 1000000000, /* as in SQLite */
-    OLDEST_SERVER = 140000
-};
+constexpr int BYTEA_OID = 17;
+constexpr int INT8_OID = 20;
+constexpr int TEXT_OID = 25;
+constexpr int LARGEST_VALUE = 1000000000; /* as in SQLite */
+constexpr int OLDEST_SERVER = 140000;
 
 /* Whatever the server's defaults are: a commit waits for the disk, a daemon that has died or frozen soon
  * loses its locks, a plan that was made while a table was small still uses its index, and large values are
@@ -29,7 +27,7 @@ static const char session_settings[] =
     " UNION ALL SELECT set_config(name, 'lz4', false) FROM pg_settings"
     " WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)";
 
-static _Thread_local const atomic_bool *is_cancelled;
+static thread_local const atomic_bool *is_cancelled;
 
 void qd_store_heed(const atomic_bool *flag) {
     is_cancelled = flag;
@@ -45,7 +43,7 @@ qd_code qd_postgres_may_wait(const qd_postgres *store, qd_error *error) {
 
 void qd_link_close(qd_link *link) {
     PQfinish(link->connection);
-    link->connection = NULL;
+    link->connection = nullptr;
     link->unanswered = 0;
     link->queued = 0;
     for (qd_prepared *known = link->statements; known; known = known->next)
@@ -151,7 +149,7 @@ qd_code qd_link_wait(qd_link *link, PGresult **last) {
     QD_TRY(check(link, PQpipelineSync(link->connection)));
     link->unanswered++;
     link->queued = 0;
-    PGresult *result = NULL;
+    PGresult *result = nullptr;
     const qd_code code = read_answers(link, &result);
     if (code == QD_OK && last)
         *last = result;
@@ -167,8 +165,8 @@ void qd_link_post(qd_link *link) {
 }
 
 qd_code qd_link_send_once(qd_link *link, const char *sql) {
-    return check(link,
-                 link->connection && PQsendQueryParams(link->connection, sql, 0, NULL, NULL, NULL, NULL, 1));
+    return check(link, link->connection && PQsendQueryParams(link->connection, sql, 0, nullptr, nullptr,
+                                                             nullptr, nullptr, 1));
 }
 
 static qd_code find_statement(qd_link *link, const char *sql, qd_prepared **result) {
@@ -192,7 +190,7 @@ static qd_code prepare(qd_link *link, const qd_statement *statement, qd_prepared
         const char type = statement->arguments[index].type;
         types[index] = type == 'i' ? INT8_OID : type == 't' ? TEXT_OID : BYTEA_OID;
     }
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer sql = {.arena = &arena};
     int count = 0;
     for (const char *at = statement->sql; *at; at++) {
@@ -211,7 +209,7 @@ static qd_code prepare(qd_link *link, const qd_statement *statement, qd_prepared
 }
 
 qd_code qd_link_send(qd_link *link, const qd_statement *statement, qd_prepared **prepared) {
-    QD_TRY(check(link, link->connection != NULL));
+    QD_TRY(check(link, link->connection != nullptr));
     QD_TRY(find_statement(link, statement->sql, prepared));
     if (!(*prepared)->is_prepared)
         QD_TRY(prepare(link, statement, *prepared));
@@ -234,8 +232,7 @@ qd_code qd_link_send(qd_link *link, const qd_statement *statement, qd_prepared *
                                            sizes, is_binary, 1));
 }
 
-static void ignore_notice(void *argument, const PGresult *notice) {
-    (void)argument, (void)notice;
+static void ignore_notice(void *, const PGresult *) {
 }
 
 static qd_code check_server(const qd_link *link) {
@@ -257,16 +254,17 @@ qd_code qd_link_open(qd_link *link) {
     /* The URL outranks what stands before it, but not what follows. */
     const char *const keys[] = {"connect_timeout",      "tcp_user_timeout",          "keepalives_idle",
                                 "keepalives_interval",  "fallback_application_name", "dbname",
-                                "target_session_attrs", "client_encoding",           NULL};
-    const char *const values[] = {"3", "10000", "5", "2", "quantd", store->url, "read-write", "UTF8", NULL};
+                                "target_session_attrs", "client_encoding",           nullptr};
+    const char *const values[] = {"3",        "10000",      "5",    "2",    "quantd",
+                                  store->url, "read-write", "UTF8", nullptr};
     link->connection = PQconnectdbParams(keys, values, true);
     QD_TRY(check(link, PQstatus(link->connection) == CONNECTION_OK));
-    PQsetNoticeReceiver(link->connection, ignore_notice, NULL);
+    PQsetNoticeReceiver(link->connection, ignore_notice, nullptr);
     QD_TRY(close_on_failure(link, check_server(link)));
     QD_TRY(
         check(link, PQsetnonblocking(link->connection, true) == 0 && PQenterPipelineMode(link->connection)));
     QD_TRY(qd_link_send_once(link, session_settings));
-    return qd_link_wait(link, NULL);
+    return qd_link_wait(link, nullptr);
 }
 
 static bool has_bad_port(const PQconninfoOption *options) {
@@ -283,7 +281,7 @@ qd_code qd_store_check_url(const char *url, qd_error *error) {
     if (strncmp(url, "postgresql://", 13) != 0 && strncmp(url, "postgres://", 11) != 0)
         return qd_invalid(error, "database must be a URL that starts with postgresql://");
     const char *authority = strchr(url, '/') + 2, *last_at = strrchr(authority, '@');
-    char *reason = NULL;
+    char *reason = nullptr;
     PQconninfoOption *options = PQconninfoParse(url, &reason);
     const bool is_sound =
         options && !has_bad_port(options) && (!last_at || last_at == strpbrk(authority, "@/?"));

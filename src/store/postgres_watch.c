@@ -7,15 +7,13 @@
 #include <uv.h>
 
 /* Together they leave time to connect again, and so to hear of a delete within a second. */
-enum {
-    PING_EVERY_MILLISECONDS = 150,
-    PING_PATIENCE_MILLISECONDS = 500,
-    RETRY_MILLISECONDS = 100,
-    PATIENCE_MILLISECONDS = 3000,
-    REFUSAL_MILLISECONDS = 1000 /* an attempt that takes longer to fail met silence */
-};
+constexpr int PING_EVERY_MILLISECONDS = 150;
+constexpr int PING_PATIENCE_MILLISECONDS = 500;
+constexpr int RETRY_MILLISECONDS = 100;
+constexpr int PATIENCE_MILLISECONDS = 3000;
+constexpr int REFUSAL_MILLISECONDS = 1000; /* an attempt that takes longer to fail met silence */
 
-static _Thread_local const qd_postgres *watched;
+static thread_local const qd_postgres *watched;
 
 bool qd_watcher_is_caller(const qd_postgres *store) {
     return watched == store;
@@ -24,7 +22,7 @@ bool qd_watcher_is_caller(const qd_postgres *store) {
 static qd_code ask(qd_link *link, const char *sql, qd_error *error) {
     link->base.error = error;
     QD_TRY(qd_link_send_once(link, sql));
-    return qd_link_wait(link, NULL);
+    return qd_link_wait(link, nullptr);
 }
 
 static qd_code start_listening(qd_postgres *store, qd_error *error) {
@@ -76,14 +74,14 @@ static void *watch(void *argument) {
         }
         store->base.state = QD_STORE_PRESENT;
         if (was_reported && store->report && !store->is_stopping)
-            store->report(NULL);
+            store->report(nullptr);
     }
-    return NULL;
+    return nullptr;
 }
 
 qd_code qd_watcher_start(qd_postgres *store, qd_error *error) {
     QD_TRY(start_listening(store, error));
-    const int status = pthread_create(&store->watcher, NULL, watch, store);
+    const int status = pthread_create(&store->watcher, nullptr, watch, store);
     if (status != 0)
         return qd_fail(error, QD_UNAVAILABLE, "cannot start the store's thread: %s", strerror(status));
     store->is_watching = true;
@@ -93,6 +91,6 @@ qd_code qd_watcher_start(qd_postgres *store, qd_error *error) {
 void qd_watcher_stop(qd_postgres *store) {
     store->is_stopping = true;
     if (store->is_watching)
-        pthread_join(store->watcher, NULL);
+        pthread_join(store->watcher, nullptr);
     qd_link_free(&store->listener);
 }

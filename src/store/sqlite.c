@@ -11,9 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    BUSY_MILLISECONDS = 5000 /* for another program, such as a backup, that holds the file */
-};
+constexpr int BUSY_MILLISECONDS = 5000; /* for another program, such as a backup, that holds the file */
 
 typedef struct prepared {
     qd_row row;
@@ -57,7 +55,7 @@ static qd_code check(const connection *self, int result) {
 
 static qd_code run_script(connection *self, const char *sql) {
     errno = 0;
-    return check(self, sqlite3_exec(self->handle, sql, NULL, NULL, NULL));
+    return check(self, sqlite3_exec(self->handle, sql, nullptr, nullptr, nullptr));
 }
 
 static qd_code prepare(connection *self, const char *sql, prepared **result) {
@@ -68,7 +66,7 @@ static qd_code prepare(connection *self, const char *sql, prepared **result) {
         }
     }
     sqlite3_stmt *statement;
-    QD_TRY(check(self, sqlite3_prepare_v2(self->handle, sql, -1, &statement, NULL)));
+    QD_TRY(check(self, sqlite3_prepare_v2(self->handle, sql, -1, &statement, nullptr)));
     *result = malloc(sizeof **result);
     if (!*result) {
         sqlite3_finalize(statement);
@@ -97,7 +95,7 @@ static qd_code next_row(qd_transaction *transaction, qd_row **row) {
     const int result = sqlite3_step(statement_of(*row));
     if (result == SQLITE_ROW)
         return QD_OK;
-    *row = NULL;
+    *row = nullptr;
     return result == SQLITE_DONE ? QD_OK : explain(transaction->error, result);
 }
 
@@ -138,7 +136,8 @@ static qd_code connect_to(file_store *store, int mode, connection **result, qd_e
     if (!self)
         return qd_fail(error, QD_RESOURCE_EXHAUSTED, "there is no memory for a connection to the store");
     *self = (connection){.base = {&store->base, error}};
-    qd_code code = check(self, sqlite3_open_v2(store->path, &self->handle, mode | SQLITE_OPEN_NOMUTEX, NULL));
+    qd_code code =
+        check(self, sqlite3_open_v2(store->path, &self->handle, mode | SQLITE_OPEN_NOMUTEX, nullptr));
     if (code == QD_OK) {
         sqlite3_busy_timeout(self->handle, BUSY_MILLISECONDS);
         /* Compiled models are cached above, so SQLite needs to keep only the tops of its trees. */
@@ -163,13 +162,12 @@ static qd_code take_reader(file_store *store, connection **reader, qd_error *err
 /* This needs memory too, so it may leave the transaction open. The next one then tries again. */
 static void roll_back(connection *self) {
     if (!sqlite3_get_autocommit(self->handle))
-        sqlite3_exec(self->handle, "ROLLBACK", NULL, NULL, NULL);
+        sqlite3_exec(self->handle, "ROLLBACK", nullptr, nullptr, nullptr);
 }
 
 /* SQLite has one writer at a time, whatever it writes. */
-static qd_code begin(qd_store *base, const char *kind, const char *name, qd_transaction **transaction,
+static qd_code begin(qd_store *base, const char *kind, const char *, qd_transaction **transaction,
                      qd_error *error) {
-    (void)name;
     file_store *store = (file_store *)base;
     connection *self = store->writer;
     if (kind)
@@ -193,7 +191,7 @@ static qd_code end(qd_transaction *transaction, qd_code outcome) {
     roll_back(self);
     /* The refused commit lies whole in the log, where recovery after a crash would find it. */
     if (sync_failed)
-        sqlite3_wal_checkpoint_v2(self->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+        sqlite3_wal_checkpoint_v2(self->handle, nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
 
     file_store *store = (file_store *)transaction->store;
     if (self == store->writer) {
@@ -235,8 +233,8 @@ static void close_store(qd_store *base) {
     free(store);
 }
 
-static const qd_driver driver = {begin,          end,     run,  next_row,   column_integer, column_bytes,
-                                 schema_version, migrate, NULL, close_store};
+static const qd_driver driver = {begin,          end,     run,     next_row,   column_integer, column_bytes,
+                                 schema_version, migrate, nullptr, close_store};
 
 static qd_code open_file(file_store *store, qd_error *error) {
     QD_TRY(connect_to(store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &store->writer, error));

@@ -9,7 +9,7 @@
 
 typedef struct qd_store qd_store;
 
-/* Whoever keeps versions in memory. The functions may be NULL, and any thread may call them. */
+/* Whoever keeps versions in memory. The functions may be null, and any thread may call them. */
 typedef struct {
     /* A model was deleted: through this store, before that call returns, or by another daemon. */
     void (*deleted)(void *argument, const char *name);
@@ -22,7 +22,7 @@ typedef struct {
     const char *directory; /* created if need be. It holds the SQLite file, and is then locked. */
     const char *url;       /* of PostgreSQL, to use that instead; it must outlive the store */
     int connections;       /* the most to PostgreSQL, beside one that listens */
-    /* Or NULL. Told why when PostgreSQL goes away, and given NULL when it is back. */
+    /* Or null. Told why when PostgreSQL goes away, and given null when it is back. */
     void (*report)(const qd_error *failure);
     qd_store_observer observer;
 } qd_store_settings;
@@ -42,7 +42,7 @@ typedef enum {
 
 qd_store_state qd_store_state_of(const qd_store *store);
 
-/* From now on, this thread stops waiting for PostgreSQL once `*flag` is set. NULL ends that. */
+/* From now on, this thread stops waiting for PostgreSQL once `*flag` is set. null ends that. */
 void qd_store_heed(const atomic_bool *flag);
 
 typedef struct {
@@ -66,7 +66,7 @@ qd_code qd_store_find(qd_store *store, const qd_reference *reference, int64_t *v
 qd_code qd_store_read(qd_store *store, const char *name, int64_t version, qd_arena *arena, qd_bytes *document,
                       qd_error *error);
 
-/* Writes take an `if_version`: the latest version that they expect, 0 for no model, or NULL for any.
+/* Writes take an `if_version`: the latest version that they expect, 0 for no model, or null for any.
  * This gives QD_ABORTED unless `latest` meets it. */
 qd_code qd_check_if_version(const char *name, const int64_t *if_version, int64_t latest, qd_error *error);
 

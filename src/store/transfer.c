@@ -59,7 +59,7 @@ static qd_code copy_row(const transfer *self, const qd_row *row, qd_statement *i
             return qd_no_room(self->arena, self->to->error);
     }
     ++*self->rows;
-    return self->to->store->driver->run(self->to, insert, NULL);
+    return self->to->store->driver->run(self->to, insert, nullptr);
 }
 
 static qd_code copy_table(const transfer *self, const char *table) {

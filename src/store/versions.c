@@ -188,7 +188,7 @@ static qd_code read_page(qd_transaction *transaction, qd_row *row, qd_arena *are
         QD_TRY(read_labels(transaction, version, arena, error));
         QD_TRY(qd_next_row(transaction, &row));
     }
-    page->more = row != NULL;
+    page->more = row != nullptr;
     return QD_OK;
 }
 

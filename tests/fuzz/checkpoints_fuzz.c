@@ -9,15 +9,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum {
-    MOST_DATA = 1 << 16,
-    /* Flags in the first choice. */
-    IS_SHARDED = 1,
-    IS_COMPRESSED = 2,
-    IS_SYMMETRIC = 4,
-    HAS_ACTIVATIONS = 8,
-    SEARCHES = 16
-};
+constexpr int MOST_DATA = 1 << 16;
+/* Flags in the first choice. */
+constexpr int IS_SHARDED = 1;
+constexpr int IS_COMPRESSED = 2;
+constexpr int IS_SYMMETRIC = 4;
+constexpr int HAS_ACTIVATIONS = 8;
+constexpr int SEARCHES = 16;
 
 static qd_error error;
 
@@ -107,8 +105,7 @@ static qd_code open_file(qd_sink *sink, const char *name, qd_file *file) {
     return QD_OK;
 }
 
-static void check_progress(qd_sink *sink, size_t done, size_t total) {
-    (void)sink;
+static void check_progress(qd_sink *, size_t done, size_t total) {
     REQUIRE(done <= total, "%zu of %zu bytes", done, total);
 }
 

@@ -1,7 +1,7 @@
 #include "fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     fuzz(&(fuzz_input){(const char *)data, size, &arena});
     qd_arena_close(&arena);
     return 0;

@@ -23,11 +23,9 @@ char *fuzz_string(fuzz_input *input);
 /* Takes all that is left: five choices, the query as a string, and the body. */
 rig_request fuzz_request(fuzz_input *input);
 
-enum {
-    FUZZ_RPC = 1,
-    FUZZ_GZIPPED = 2,
-    FUZZ_SPOOLS = 4
-};
+constexpr int FUZZ_RPC = 1;
+constexpr int FUZZ_GZIPPED = 2;
+constexpr int FUZZ_SPOOLS = 4;
 
 /* Whether a step that may refuse its input took it. Aborts if the refusal blames the daemon. */
 bool fuzz_accepts(qd_code code, const qd_error *error);

@@ -22,9 +22,9 @@ static void round_trip(const ProtobufCMessage *message, qd_arena *arena) {
                 "%s of %s", media->name, json.data);
     }
     ProtobufCMessage *unpacked =
-        protobuf_c_message_unpack(message->descriptor, NULL, binary.size, (const uint8_t *)binary.data);
+        protobuf_c_message_unpack(message->descriptor, nullptr, binary.size, (const uint8_t *)binary.data);
     REQUIRE(unpacked && rig_same(fuzz_write(unpacked, QD_MEDIA_PROTO, arena), binary), "%s", json.data);
-    protobuf_c_message_free_unpacked(unpacked, NULL);
+    protobuf_c_message_free_unpacked(unpacked, nullptr);
 }
 
 void fuzz(fuzz_input *input) {

@@ -76,7 +76,7 @@ static rig_bytes body_of(const json_t *step) {
     const char *hex = text_at(step, "hex"), *text = text_at(step, "text");
     const size_t size = hex    ? strlen(hex)
                         : text ? strlen(text)
-                               : json_dumpb(json_object_get(step, "json"), NULL, 0, JSON_COMPACT);
+                               : json_dumpb(json_object_get(step, "json"), nullptr, 0, JSON_COMPACT);
     char *bytes = qd_alloc(&arena, size);
     rig_bytes body = {text ? text : bytes, size};
     struct base16_decode_ctx decoder;
@@ -96,11 +96,11 @@ static void save_step(const json_t *step) {
         save("mlir", (rig_bytes){type, strlen(type)});
     rig_request request = {.body = body_of(step), .is_rpc = strstr(path, QD_RPC_PREFIX)};
     qd_error error;
-    if (qd_request_route(&(qd_head){NULL, verb, path}, &request.operation, &error) != QD_OK)
+    if (qd_request_route(&(qd_head){nullptr, verb, path}, &request.operation, &error) != QD_OK)
         return;
     request.query = request.is_rpc ? "" : query_of(request.operation, rest);
     const char *content_type = text_at(step, "content_type");
-    const qd_media *media = content_type ? qd_media_find(content_type, strlen(content_type)) : NULL;
+    const qd_media *media = content_type ? qd_media_find(content_type, strlen(content_type)) : nullptr;
     request.media = request.reply_media = media ? (int)(media - qd_media_types) : QD_MEDIA_JSON;
     if (media || request.is_rpc)
         save_request(&request);
@@ -154,7 +154,7 @@ static void save_http(const rig_request *json) {
 }
 
 /* Each command's example, as words. */
-static void save_commands(void) {
+static void save_commands() {
     for (const qd_command *command = qd_commands; command->name; command++) {
         char *seed = qd_sprintf(&arena, "\4%s", command->example);
         const size_t size = strlen(seed);
@@ -168,7 +168,7 @@ static void save_commands(void) {
 }
 
 /* The choices of checkpoints_fuzz.c, then config.json, the index, two shards' headers and the values. */
-static void save_checkpoints(void) {
+static void save_checkpoints() {
     static const char texts[] =
         "{'model_type':'llama','vocab_size':3,'architectures':['Llama'],'limit':[-Infinity],"
         "'quantization_config':null,'part':{'model_type':'gpt2','tie_word_embeddings':false}}\0"

@@ -26,7 +26,7 @@ static char *as_file(const fuzz_input *input) {
 
 static const char *header(fuzz_input *input) {
     const char *value = fuzz_string(input);
-    return strcmp(value, "-") == 0 ? NULL : value;
+    return strcmp(value, "-") == 0 ? nullptr : value;
 }
 
 static void negotiate(fuzz_input *input) {

@@ -4,9 +4,7 @@
 #include <quantd/mlir.h>
 #include <stdlib.h>
 
-enum {
-    ROOM = 16
-};
+constexpr int ROOM = 16;
 
 static qd_error error;
 static double scales[ROOM];
@@ -78,18 +76,18 @@ END_TEST
 START_TEST(verify_names_what_mlir_cannot_spell) {
     const qd_params plain = {.storage = qd_storage_of(QD_I8), .count = 1, .scales = {QD_F64, &(double){0.1}}};
     qd_params params = plain;
-    ASSERT_OK(qd_mlir_verify(&params, NULL, &error));
+    ASSERT_OK(qd_mlir_verify(&params, nullptr, &error));
     params.storage = qd_storage_of(QD_F8E5M2);
-    ASSERT_FAILS(qd_mlir_verify(&params, NULL, &error), QD_INVALID_ARGUMENT, "f8E5M2");
+    ASSERT_FAILS(qd_mlir_verify(&params, nullptr, &error), QD_INVALID_ARGUMENT, "f8E5M2");
     params = plain;
     params.granularity = QD_PER_AXIS;
     params.axis = -1;
-    ASSERT_FAILS(qd_mlir_verify(&params, NULL, &error), QD_INVALID_ARGUMENT, "axis is -1");
+    ASSERT_FAILS(qd_mlir_verify(&params, nullptr, &error), QD_INVALID_ARGUMENT, "axis is -1");
     ASSERT_OK(qd_mlir_verify(&params, &(qd_shape){2, {3, 1}}, &error));
     ck_assert_int_eq(params.axis, 1);
     params.granularity = QD_SUB_CHANNEL;
     params.block_shape = (qd_shape){1, {4}};
-    ASSERT_FAILS(qd_mlir_verify(&params, NULL, &error), QD_INVALID_ARGUMENT, "scale_shape is missing");
+    ASSERT_FAILS(qd_mlir_verify(&params, nullptr, &error), QD_INVALID_ARGUMENT, "scale_shape is missing");
     ASSERT_FAILS(qd_mlir_verify(&params, &(qd_shape){1, {4}}, &error), QD_INVALID_ARGUMENT,
                  "f32 would make it");
 }
@@ -113,7 +111,7 @@ START_TEST(all_that_is_printed_reads_back) {
                        .count = 1,
                        .scales = {dtype, &bits},
                        .zero_points = {QD_I32, &(int32_t){INT32_MIN}}}};
-        ASSERT_OK(qd_mlir_verify(&type.params, NULL, &error));
+        ASSERT_OK(qd_mlir_verify(&type.params, nullptr, &error));
         const double scale = qd_params_scale(&type.params, 0);
         char *text = printed(&type);
         ASSERT_OK(parse(text, &type));

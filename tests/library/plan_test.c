@@ -16,9 +16,9 @@ static qd_params per_tensor(int bits, const double *scale) {
 }
 
 static qd_code run(qd_job job, const void *input, void *output) {
-    tally = (qd_tally){0};
+    tally = (qd_tally){};
     const qd_code code = qd_plan_init(&plan, &job, &error);
-    return code != QD_OK ? code : qd_plan_run(&plan, 0, plan.count, input, output, NULL, &tally, &error);
+    return code != QD_OK ? code : qd_plan_run(&plan, 0, plan.count, input, output, nullptr, &tally, &error);
 }
 
 static qd_code plan_for(const qd_params *params, qd_dtype dtype, qd_shape shape) {
@@ -26,7 +26,7 @@ static qd_code plan_for(const qd_params *params, qd_dtype dtype, qd_shape shape)
 }
 
 START_TEST(a_scale_must_survive_its_precision) {
-    const qd_shape scalar = {0};
+    const qd_shape scalar = {};
     const double never[] = {0, -0.0, -1, NAN, INFINITY}, not_in_f32[] = {0x1p-150, 0x1.ffffffp127};
     for (int i = 0; i < 5; i++) {
         const qd_params params = per_tensor(8, &never[i]);
@@ -103,11 +103,11 @@ START_TEST(codes_must_suit_their_storage) {
 START_TEST(an_empty_tensor_still_gets_its_scales) {
     const qd_scheme scheme = {qd_storage_integer(true, 8), .granularity = QD_PER_AXIS};
     const qd_job job = {QD_QUANTIZE, QD_F32, {2, {3, 0}}, .scheme = &scheme, .profile = QD_TORCH};
-    ASSERT_FAILS(run(job, NULL, NULL), QD_INVALID_ARGUMENT, "qd_plan_bind");
+    ASSERT_FAILS(run(job, nullptr, nullptr), QD_INVALID_ARGUMENT, "qd_plan_bind");
     float scales[3];
     int8_t zero_points[3];
     qd_plan_bind(&plan, scales, zero_points);
-    ASSERT_OK(qd_plan_run(&plan, 0, 0, NULL, NULL, NULL, &tally, &error));
+    ASSERT_OK(qd_plan_run(&plan, 0, 0, nullptr, nullptr, nullptr, &tally, &error));
     for (int i = 0; i < 3; i++)
         ck_assert(scales[i] == 0x1p-23F && zero_points[i] == -128);
 }
@@ -124,7 +124,7 @@ START_TEST(cuts_are_the_nearest_that_part_nothing) {
             ck_assert_int_eq(qd_plan_cut_before(&plan, index), cuts[i]);
             ck_assert_int_eq(qd_plan_cut_after(&plan, index + 1), cuts[i + 1]);
         }
-    ASSERT_FAILS(qd_plan_run(&plan, 0, 8, NULL, NULL, NULL, &tally, &error), QD_INVALID_ARGUMENT,
+    ASSERT_FAILS(qd_plan_run(&plan, 0, 8, nullptr, nullptr, nullptr, &tally, &error), QD_INVALID_ARGUMENT,
                  "from 0 up to 8");
 }
 
@@ -138,7 +138,7 @@ START_TEST(the_ratio_survives_the_ends_of_f64) {
             run((qd_job){QD_QUANTIZE, QD_F64, {1, {2}}, .params = &params, .measure = true}, values, codes));
         ck_assert_double_eq_tol(qd_tally_sqnr_db(&tally), 10 * log10(25), 1e-12);
     }
-    ck_assert(qd_tally_sqnr_db(&(qd_tally){0}) == INFINITY);
+    ck_assert(qd_tally_sqnr_db(&(qd_tally){}) == INFINITY);
 }
 
 START_TEST(a_range_follows_its_profile) {
@@ -151,24 +151,19 @@ START_TEST(a_range_follows_its_profile) {
     ck_assert_int_eq(zero_point, expected[_i]);
 }
 
-typedef struct {
-    qd_executor executor;
-    int passes;
-} counting_executor;
+static int passes;
 
 static void count_and_split(qd_executor *executor, size_t parts, void (*work)(void *, size_t),
                             void *argument) {
-    ((counting_executor *)executor)->passes++;
+    passes++;
     qd_executor threads = trial_executor(executor->threads);
     threads.split(&threads, parts, work, argument);
 }
 
 START_TEST(a_scheme_of_one_band_takes_two_passes_on_threads) {
-    enum {
-        ROWS = 1 << 20,
-        COUNT = ROWS * 3,
-        OUTPUT_OFFSET = COUNT
-    };
+    constexpr int ROWS = 1 << 20;
+    constexpr int COUNT = ROWS * 3;
+    constexpr int OUTPUT_OFFSET = COUNT;
     const qd_scheme scheme = {qd_storage_integer(true, 8), .symmetric = true,
                               .granularity = _i ? QD_PER_AXIS : QD_PER_TENSOR, .axis = 1};
     float *values = calloc((size_t)COUNT * 2, sizeof *values), scales[3];
@@ -176,35 +171,33 @@ START_TEST(a_scheme_of_one_band_takes_two_passes_on_threads) {
     ck_assert_ptr_nonnull(values);
     values[3] = 127;
     values[COUNT - 3] = -254;
-    counting_executor counter = {{count_and_split, 3}, 0};
+    qd_executor counter = {count_and_split, 3};
+    passes = 0;
     ASSERT_OK(
         qd_plan_init(&plan, &(qd_job){QD_FAKE_QUANTIZE, QD_F32, {2, {ROWS, 3}}, .scheme = &scheme}, &error));
     qd_plan_bind(&plan, scales, zero_points);
-    ASSERT_OK(
-        qd_plan_run(&plan, 0, COUNT, values, values + OUTPUT_OFFSET, &counter.executor, &tally, &error));
-    ck_assert_int_eq(counter.passes, 2);
+    ASSERT_OK(qd_plan_run(&plan, 0, COUNT, values, values + OUTPUT_OFFSET, &counter, &tally, &error));
+    ck_assert_int_eq(passes, 2);
     ck_assert(scales[0] == 2 && values[OUTPUT_OFFSET + 3] == 128 &&
               values[OUTPUT_OFFSET + COUNT - 3] == -254);
     values[ROWS + 5] = values[COUNT - 1] = NAN;
-    ASSERT_FAILS(
-        qd_plan_run(&plan, 0, COUNT, values, values + OUTPUT_OFFSET, &counter.executor, &tally, &error),
-        QD_INVALID_ARGUMENT, "index 1048581 is NaN");
+    ASSERT_FAILS(qd_plan_run(&plan, 0, COUNT, values, values + OUTPUT_OFFSET, &counter, &tally, &error),
+                 QD_INVALID_ARGUMENT, "index 1048581 is NaN");
     free(values);
 }
 
 START_TEST(a_search_of_one_mebibyte_is_shared_out) {
-    enum {
-        COUNT = 1 << 18
-    };
+    constexpr int COUNT = 1 << 18;
     static float values[COUNT], scales[COUNT / 32];
     static int8_t codes[COUNT], zero_points[COUNT / 32];
     const qd_scheme scheme = {qd_storage_integer(true, 4), .granularity = QD_SUB_CHANNEL,
                               .block_size = _i ? 4096 : 32, .method = QD_MSE};
-    counting_executor counter = {{count_and_split, 2}, 0};
+    qd_executor counter = {count_and_split, 2};
+    passes = 0;
     ASSERT_OK(qd_plan_init(&plan, &(qd_job){QD_QUANTIZE, QD_F32, {1, {COUNT}}, .scheme = &scheme}, &error));
     qd_plan_bind(&plan, scales, zero_points);
-    ASSERT_OK(qd_plan_run(&plan, 0, COUNT, values, codes, &counter.executor, &tally, &error));
-    ck_assert_int_eq(counter.passes, 1);
+    ASSERT_OK(qd_plan_run(&plan, 0, COUNT, values, codes, &counter, &tally, &error));
+    ck_assert_int_eq(passes, 1);
 }
 
 START_TEST(the_instruction_set_can_be_capped) {

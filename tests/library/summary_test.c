@@ -55,7 +55,7 @@ START_TEST(neither_cuts_nor_instruction_sets_matter) {
         input[index] = (char)(next_random(&random) % 3 ? next_random(&random) : 0);
 
     ASSERT_OK(qd_isa_cap("scalar", &error));
-    const qd_summary whole = observe(&observation, input, 0, count, NULL);
+    const qd_summary whole = observe(&observation, input, 0, count, nullptr);
     ck_assert_int_eq(whole.count + whole.nonfinite + whole.ignored, count);
     for (size_t set = 0; set < QD_COUNT(sets); set++) {
         ASSERT_OK(qd_isa_cap(sets[set], &error));
@@ -73,14 +73,12 @@ END_TEST
 
 /* The counters' low halves wrap at 65,536, and then the range grows, which moves them. */
 START_TEST(large_counts_outlive_a_growing_range) {
-    enum {
-        COUNT = 200001
-    };
+    constexpr int COUNT = 200001;
     float *values = QD_NEW(&arena, float, COUNT);
     for (int index = 0; index < COUNT; index++)
         values[index] = index + 1 < COUNT ? 1.0F + (float)(index % 2) / 1024 : 1024;
     const qd_summary summary =
-        observe(&(qd_observation){.dtype = QD_F32, .shape = {1, {COUNT}}}, (char *)values, 0, COUNT, NULL);
+        observe(&(qd_observation){.dtype = QD_F32, .shape = {1, {COUNT}}}, (char *)values, 0, COUNT, nullptr);
     qd_summary expected = {.count = COUNT, .min = 1, .max = 1024, .low_bits = 1 << 13};
     uint8_t bins[2 * QD_MAX_BYTES_OF_A_BIN];
     ASSERT_OK(qd_summary_set_bins(&expected, (uint32_t[]){0x3f800, 0x44800}, (int64_t[]){COUNT - 1, 1}, 2,

@@ -34,7 +34,7 @@ START_TEST(shapes_cannot_overflow) {
     const int64_t most = QD_MAX_ELEMENTS;
     ASSERT_FAILS(qd_shape_init(&shape, (int64_t[]){most, most}, 2, &error), QD_INVALID_ARGUMENT, "too many");
     ASSERT_FAILS(qd_shape_init(&shape, (int64_t[]){2, -3}, 2, &error), QD_INVALID_ARGUMENT, "shape[1] is -3");
-    ASSERT_FAILS(qd_shape_init(&shape, (int64_t[9]){0}, 9, &error), QD_INVALID_ARGUMENT, "rank 9");
+    ASSERT_FAILS(qd_shape_init(&shape, (int64_t[9]){}, 9, &error), QD_INVALID_ARGUMENT, "rank 9");
     ASSERT_OK(qd_shape_init(&shape, (int64_t[]){most, most, 0}, 3, &error));
     ck_assert_int_eq(qd_shape_count(&shape), 0);
 }
@@ -62,9 +62,7 @@ START_TEST(small_floats_round_once) {
 }
 
 START_TEST(every_pair_of_dtypes_converts) {
-    enum {
-        COUNT = 1031
-    };
+    constexpr int COUNT = 1031;
     static char input[COUNT * 8 + 1], output[COUNT * 8 + 1];
     qd_error error;
     for (qd_dtype from = QD_F64; from <= QD_U64; from++)

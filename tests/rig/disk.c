@@ -7,14 +7,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-bool (*rig_disk_fails)(void);
+bool (*rig_disk_fails)();
 bool rig_store_is_written;
 
 static sqlite3_vfs *real_vfs;
 /* The database and its log have a table of methods each, but the same functions to read and write. */
 static sqlite3_io_methods real, watched[2];
 
-static bool fails(void) {
+static bool fails() {
     if (!rig_disk_fails || !rig_disk_fails())
         return false;
     errno = EIO;
@@ -38,13 +38,11 @@ static int truncate_file(sqlite3_file *file, sqlite3_int64 size) {
     return fails() ? SQLITE_IOERR_TRUNCATE : real.xTruncate(file, size);
 }
 
-static int sync_file(sqlite3_file *file, int flags) {
-    (void)file, (void)flags;
+static int sync_file(sqlite3_file *, int) {
     return fails() ? SQLITE_IOERR_FSYNC : SQLITE_OK;
 }
 
-static int open_file(sqlite3_vfs *vfs, const char *name, sqlite3_file *file, int flags, int *opened) {
-    (void)vfs;
+static int open_file(sqlite3_vfs *, const char *name, sqlite3_file *file, int flags, int *opened) {
     const int result = real_vfs->xOpen(real_vfs, name, file, flags, opened);
     if (result != SQLITE_OK)
         return result;
@@ -58,9 +56,9 @@ static int open_file(sqlite3_vfs *vfs, const char *name, sqlite3_file *file, int
     return SQLITE_OK;
 }
 
-void rig_watch_disk(void) {
+void rig_watch_disk() {
     static sqlite3_vfs vfs;
-    real_vfs = sqlite3_vfs_find(NULL);
+    real_vfs = sqlite3_vfs_find(nullptr);
     vfs = *real_vfs;
     vfs.zName = "rig";
     vfs.xOpen = open_file;

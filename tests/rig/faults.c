@@ -18,7 +18,7 @@ static bool fails(rig_fault fault) {
     return --turns_left == -1 || (fault == RIG_BUDGET && turns_left < 0);
 }
 
-static bool disk_fails(void) {
+static bool disk_fails() {
     return fails(RIG_DISK);
 }
 
@@ -29,7 +29,7 @@ void rig_arm(rig_fault fault, long turn) {
     turns_left = turn;
 }
 
-bool rig_disarm(void) {
+bool rig_disarm() {
     is_armed = false;
     return turns_left < 0;
 }
@@ -38,7 +38,7 @@ static bool arena_fails(const qd_arena *arena) {
     return fails(RIG_ALLOCATION) || (arena->heap && fails(RIG_BUDGET));
 }
 
-static bool spool_fails(void) {
+static bool spool_fails() {
     return disk_fails() && (errno = ENOSPC);
 }
 
@@ -52,22 +52,22 @@ static bool spool_fails(void) {
 
 // clang-format off
 WRAP(void *, qd_alloc, (qd_arena *arena, size_t size),
-     arena_fails(arena) ? NULL : __real_qd_alloc(arena, size))
+     arena_fails(arena) ? nullptr : __real_qd_alloc(arena, size))
 WRAP(void *, qd_calloc, (qd_arena *arena, size_t count, size_t size),
-     arena_fails(arena) ? NULL : __real_qd_calloc(arena, count, size))
+     arena_fails(arena) ? nullptr : __real_qd_calloc(arena, count, size))
 WRAP(char *, qd_strndup, (qd_arena *arena, const char *text, size_t length),
-     arena_fails(arena) ? NULL : __real_qd_strndup(arena, text, length))
+     arena_fails(arena) ? nullptr : __real_qd_strndup(arena, text, length))
 WRAP(char *, qd_strdup, (qd_arena *arena, const char *text),
-     arena_fails(arena) ? NULL : __real_qd_strdup(arena, text))
+     arena_fails(arena) ? nullptr : __real_qd_strdup(arena, text))
 WRAP(bool, qd_arena_defer, (qd_arena *arena, void (*cleanup)(void *), void *object),
      arena_fails(arena) ? (cleanup(object), false) : __real_qd_arena_defer(arena, cleanup, object))
 
 WRAP(void *, malloc, (size_t size),
-     fails(RIG_MALLOC) ? NULL : __real_malloc(size))
+     fails(RIG_MALLOC) ? nullptr : __real_malloc(size))
 WRAP(void *, calloc, (size_t count, size_t size),
-     fails(RIG_MALLOC) ? NULL : __real_calloc(count, size))
+     fails(RIG_MALLOC) ? nullptr : __real_calloc(count, size))
 WRAP(void *, tsearch, (const void *key, void **root, int (*compare)(const void *, const void *)),
-     fails(RIG_MALLOC) ? NULL : __real_tsearch(key, root, compare))
+     fails(RIG_MALLOC) ? nullptr : __real_tsearch(key, root, compare))
 
 WRAP(int, mkostemp, (char *path, int flags),
      spool_fails() ? -1 : __real_mkostemp(path, flags))
@@ -75,7 +75,7 @@ WRAP(ssize_t, pwrite, (int file, const void *bytes, size_t size, off_t offset),
      spool_fails() ? -1 : __real_pwrite(file, bytes, size, offset))
 // clang-format on
 
-char *__wrap_qd_sprintf(qd_arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]] char *__wrap_qd_sprintf(qd_arena *arena, const char *format, ...);
 char *__wrap_qd_sprintf(qd_arena *arena, const char *format, ...) {
     char *text;
     va_list arguments;
@@ -87,13 +87,11 @@ char *__wrap_qd_sprintf(qd_arena *arena, const char *format, ...) {
     return copy;
 }
 
-static void *pcre_allocate(size_t size, void *unused) {
-    (void)unused;
+static void *pcre_allocate(size_t size, void *) {
     return __wrap_malloc(size);
 }
 
-static void pcre_release(void *memory, void *unused) {
-    (void)unused;
+static void pcre_release(void *memory, void *) {
     free(memory);
 }
 
@@ -114,15 +112,15 @@ WRAP(pcre2_match_data *, pcre2_match_data_create_8, (uint32_t pairs, pcre2_gener
 static sqlite3_mem_methods real_memory;
 
 static void *sqlite_allocate(int size) {
-    return fails(RIG_MALLOC) ? NULL : real_memory.xMalloc(size);
+    return fails(RIG_MALLOC) ? nullptr : real_memory.xMalloc(size);
 }
 
 static void *sqlite_reallocate(void *memory, int size) {
-    return fails(RIG_MALLOC) ? NULL : real_memory.xRealloc(memory, size);
+    return fails(RIG_MALLOC) ? nullptr : real_memory.xRealloc(memory, size);
 }
 
-void rig_watch_libraries(void) {
-    general = pcre2_general_context_create(pcre_allocate, pcre_release, NULL);
+void rig_watch_libraries() {
+    general = pcre2_general_context_create(pcre_allocate, pcre_release, nullptr);
     compiling = pcre2_compile_context_create(general);
     sqlite3_config(SQLITE_CONFIG_GETMALLOC, &real_memory);
     sqlite3_mem_methods watched = real_memory;

@@ -12,10 +12,10 @@ typedef enum {
 } rig_fault;
 
 /* Takes over the allocators of SQLite and PCRE2. Call it before their first use. */
-void rig_watch_libraries(void);
+void rig_watch_libraries();
 
 /* Lets `turn` calls of that kind pass, and fails the next. */
 void rig_arm(rig_fault fault, long turn);
 
 /* Tells whether any call failed. */
-bool rig_disarm(void);
+bool rig_disarm();

@@ -12,26 +12,25 @@ static uv_loop_t loop;
 static qd_workers workers;
 static qd_http http = {.workers = &workers, .loop = &loop};
 
-static void close_handle(uv_handle_t *handle, void *unused) {
-    (void)unused;
+static void close_handle(uv_handle_t *handle, void *) {
     if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
+        uv_close(handle, nullptr);
 }
 
-static void stop(void) {
+static void stop() {
     qd_workers_stop(&workers);
     qd_http_stop(&http);
-    uv_walk(&loop, close_handle, NULL);
+    uv_walk(&loop, close_handle, nullptr);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
     qd_access_drop(http.access);
 }
 
-static void start_once(void) {
+static void start_once() {
     if (http.service)
         return;
     static char *const arguments[] = {"--data-dir", "unused"};
-    qd_error error = {0};
+    qd_error error = {};
     http.service = rig_service();
     signal(SIGPIPE, SIG_IGN);
     qd_log_configure(QD_ERROR + 1, QD_LOG_TEXT); /* silent, since the faults are meant */

@@ -6,9 +6,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-enum {
-    SMALL_PART = 7
-};
+constexpr int SMALL_PART = 7;
 
 bool rig_next_setting(char **query, const char **path, const char **value) {
     *query += strspn(*query, "&");
@@ -99,7 +97,7 @@ static qd_code as_file(rig_request *form, ProtobufCMessage *message, int media, 
     if (format->holds_one_tensor && (tensors.count != 1 || tensors.items->params))
         return QD_INVALID_ARGUMENT;
     for (qd_tensor *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
-        tensors.is_quantized |= tensor->params != NULL;
+        tensors.is_quantized |= tensor->params != nullptr;
         tensor->scale_dtype = QD_F32;
         if (tensor->params)
             QD_TRY(qd_params_fit(tensor->params, &tensor->shape, &error));

@@ -9,9 +9,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum {
-    BUDGET = 16 << 20
-};
+constexpr int BUDGET = 16 << 20;
 
 typedef struct {
     char text[PATH_MAX];
@@ -23,8 +21,7 @@ static rig_bytes first_state;
 static qd_memory memory;
 static Quantd__V1__Limits limits = QUANTD__V1__LIMITS__INIT;
 
-static void split_in_turn(qd_executor *executor, size_t parts, void (*work)(void *, size_t), void *argument) {
-    (void)executor;
+static void split_in_turn(qd_executor *, size_t parts, void (*work)(void *, size_t), void *argument) {
     for (size_t part = 0; part < parts; part++)
         work(argument, part);
 }
@@ -40,14 +37,14 @@ static path inside(const char *name) {
     return result;
 }
 
-static void open_registry(void) {
+static void open_registry() {
     qd_error error;
     REQUIRE(qd_registry_open((qd_store_settings){.directory = directory}, BUDGET, &service.registry,
                              &error) == QD_OK,
             "%s", error.message);
 }
 
-static void stop(void) {
+static void stop() {
     qd_registry_close(service.registry);
     qd_memory_close(&memory);
     unlink(inside("quantd.db").text);
@@ -56,7 +53,7 @@ static void stop(void) {
     qd_arena_close(&lasting);
 }
 
-static void start_once(void) {
+static void start_once() {
     if (directory)
         return;
     directory = qd_sprintf(&lasting, "%s/quantd-rig-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
@@ -80,7 +77,7 @@ static void start_once(void) {
     atexit(stop);
 }
 
-void rig_reset(void) {
+void rig_reset() {
     start_once();
     qd_registry_close(service.registry);
     rig_write_file(inside("quantd.db").text, first_state);
@@ -88,7 +85,7 @@ void rig_reset(void) {
     rig_store_is_written = false;
 }
 
-const qd_service *rig_service(void) {
+const qd_service *rig_service() {
     start_once();
     return &service;
 }
@@ -97,7 +94,8 @@ static uint64_t digest_table(sqlite3 *database, const unsigned char *table, uint
     char sql[256];
     sqlite3_stmt *row;
     snprintf(sql, sizeof sql, "SELECT * FROM %s", table);
-    REQUIRE(sqlite3_prepare_v2(database, sql, -1, &row, NULL) == SQLITE_OK, "%s", sqlite3_errmsg(database));
+    REQUIRE(sqlite3_prepare_v2(database, sql, -1, &row, nullptr) == SQLITE_OK, "%s",
+            sqlite3_errmsg(database));
     while (sqlite3_step(row) == SQLITE_ROW)
         for (int column = 0; column < sqlite3_column_count(row); column++) {
             const void *bytes = sqlite3_column_blob(row, column);
@@ -108,9 +106,9 @@ static uint64_t digest_table(sqlite3 *database, const unsigned char *table, uint
     return digest;
 }
 
-uint64_t rig_stored_state(void) {
+uint64_t rig_stored_state() {
     start_once();
-    qd_arena arena = {0};
+    qd_arena arena = {};
     rig_write_file(inside("copy.db").text, rig_read_file(inside("quantd.db").text, &arena));
     rig_write_file(inside("copy.db-wal").text, rig_read_file(inside("quantd.db-wal").text, &arena));
     qd_arena_close(&arena);
@@ -118,7 +116,7 @@ uint64_t rig_stored_state(void) {
     sqlite3_stmt *tables;
     REQUIRE(sqlite3_open(inside("copy.db").text, &database) == SQLITE_OK &&
                 sqlite3_prepare_v2(database, "SELECT name FROM sqlite_master WHERE type = 'table'", -1,
-                                   &tables, NULL) == SQLITE_OK,
+                                   &tables, nullptr) == SQLITE_OK,
             "%s", sqlite3_errmsg(database));
     uint64_t digest = 0;
     while (sqlite3_step(tables) == SQLITE_ROW)
@@ -130,7 +128,7 @@ uint64_t rig_stored_state(void) {
 
 /* Of just that size, so that a sanitizer sees any use beyond it. The fault sweeps never fail it. */
 static char *room_for(size_t size) {
-    char *room = reallocarray(NULL, size, 1);
+    char *room = reallocarray(nullptr, size, 1);
     REQUIRE(room, "%zu bytes", size);
     return room;
 }
@@ -143,7 +141,7 @@ static qd_code open_call(qd_call *call, const rig_request *request, char *query)
     qd_envelope envelope = {.is_rpc = request->is_rpc,
                             .body_size = request->part ? -1 : (int64_t)request->body.size};
     QD_TRY(qd_negotiate(request->operation, qd_media_types[request->media].name,
-                        request->is_gzipped ? "gzip" : NULL, qd_media_types[request->reply_media].name,
+                        request->is_gzipped ? "gzip" : nullptr, qd_media_types[request->reply_media].name,
                         &envelope, &call->context.error));
     QD_TRY(qd_call_init(call, &service, request->operation, &envelope));
     if (request->spools && envelope.reply->file)
@@ -173,9 +171,9 @@ static qd_code run_call(qd_call *call, const rig_request *request, char **last, 
 
 rig_reply rig_call(const rig_request *request) {
     start_once();
-    qd_call call = {0};
-    rig_reply reply = {0};
-    char *query = copy_of(request->query, strlen(request->query) + 1), *last = NULL;
+    qd_call call = {};
+    rig_reply reply = {};
+    char *query = copy_of(request->query, strlen(request->query) + 1), *last = nullptr;
     qd_code code = open_call(&call, request, query);
     if (code == QD_OK)
         code = run_call(&call, request, &last, &reply.body);
@@ -184,7 +182,7 @@ rig_reply rig_call(const rig_request *request) {
         REQUIRE(reply.error.code == code && *reply.error.message, "%s, but the error says %s: %s",
                 qd_code_name(code), qd_code_name(reply.error.code), reply.error.message);
         REQUIRE(!reply.error.details || *reply.error.details, "%s", reply.error.message);
-        reply.error.details = NULL;
+        reply.error.details = nullptr;
     }
     qd_call_close(&call);
     free(query);

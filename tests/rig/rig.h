@@ -44,16 +44,16 @@ typedef struct {
 /* Aborts if the call does not give all its memory back, or gives an error without a message. */
 rig_reply rig_call(const rig_request *request);
 
-const qd_service *rig_service(void);
+const qd_service *rig_service();
 
 /* Puts the samples' state back, as a daemon that has just started would find it. */
-void rig_reset(void);
+void rig_reset();
 
 /* A digest of the rows that a restart would find if the process died now, but for their times. */
-uint64_t rig_stored_state(void);
+uint64_t rig_stored_state();
 
 /* If set, it is asked before each read, write, truncation and sync of the store's files. */
-extern bool (*rig_disk_fails)(void);
+extern bool (*rig_disk_fails)();
 
 /* Since the last reset. */
 extern bool rig_store_is_written;
@@ -70,7 +70,7 @@ rig_bytes rig_as_http(const rig_request *request, const char *headers, qd_arena 
 /* disk.c */
 
 /* Puts rig_disk_fails between SQLite and its files, and skips the syncs. */
-void rig_watch_disk(void);
+void rig_watch_disk();
 
 /* A whole file, in the arena. One that does not exist is empty. */
 rig_bytes rig_read_file(const char *path, qd_arena *arena);
@@ -85,9 +85,7 @@ bool rig_next_setting(char **query, const char **path, const char **value);
 const ProtobufCMessageDescriptor *rig_body_type(const rig_request *request);
 
 /* A request in JSON, and the same in each other format that can hold it. Gives their number. */
-enum {
-    RIG_MOST_FORMS = 12
-};
+constexpr int RIG_MOST_FORMS = 12;
 size_t rig_forms(const rig_request *json, qd_arena *arena, rig_request *forms);
 
 /* samples.c */

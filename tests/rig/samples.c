@@ -24,7 +24,7 @@ const rig_sample rig_history[] = {
     {"Force", "model=m", "{'tensors':[{'name':'relu1','scale':2,'zero_point':1}]}", QD_OK},
     {"PutModel", "model=empty", "{}", QD_OK},
     {"Observe", "calibration=c&axis=-1&batch_id=first", "{'tensors':[" REALS "," INPUT "]}", QD_OK},
-    {0},
+    {},
 };
 
 const rig_sample rig_samples[] = {
@@ -70,6 +70,6 @@ const rig_sample rig_samples[] = {
     {"ListCalibrations", "page_size=1", "", QD_OK},
     {"DeleteCalibration", "calibration=c", "", QD_OK},
     {"GetInfo", "", "", QD_OK},
-    {0},
+    {},
 };
 // clang-format on

@@ -7,7 +7,7 @@ static void append_digit(void *object) {
 }
 
 START_TEST(cleanups_run_last_first) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     int order = 0, one = 1, two = 2;
     int *first[] = {&order, &one}, *second[] = {&order, &two};
     ck_assert(qd_arena_defer(&arena, append_digit, first));
@@ -53,7 +53,7 @@ START_TEST(cancelling_reaches_scratch_arenas) {
 END_TEST
 
 START_TEST(a_size_that_overflows_is_too_large) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_error error;
     ck_assert_ptr_null(qd_calloc(&arena, SIZE_MAX / 2, 4));
     ck_assert_int_eq(qd_no_room(&arena, &error), QD_TOO_LARGE);
@@ -61,7 +61,7 @@ START_TEST(a_size_that_overflows_is_too_large) {
 END_TEST
 
 START_TEST(a_buffer_keeps_its_text_as_it_grows) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer buffer = {.arena = &arena};
     qd_error error;
     for (int line = 0; line < 20000; line++)

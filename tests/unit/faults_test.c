@@ -21,7 +21,7 @@ static const char *const fault_names[] = {[RIG_ALLOCATION] = "allocation",
 static rig_reply call_over_http(rig_bytes sent) {
     rig_reply reply = {.body = rig_http(sent)};
     char *text = (char *)reply.body.data;
-    const long status = reply.body.size ? strtol(text + strlen("HTTP/1.1 "), NULL, 10) : 429;
+    const long status = reply.body.size ? strtol(text + strlen("HTTP/1.1 "), nullptr, 10) : 429;
     if (status != 200) {
         qd_error_set(&reply.error, status == 429 ? QD_RESOURCE_EXHAUSTED : QD_INTERNAL, "%s", text);
         return reply;
@@ -110,7 +110,7 @@ START_TEST(an_operation_survives_each_fault) {
         if (strcmp(sample->operation, name) != 0)
             continue;
         has_success |= sample->code == QD_OK;
-        qd_arena arena = {0};
+        qd_arena arena = {};
         rig_request forms[RIG_MOST_FORMS];
         const rig_request json = rig_request_of(sample, &arena);
         for (size_t index = 0, count = rig_forms(&json, &arena, forms); index < count; index++)

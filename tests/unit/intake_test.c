@@ -57,7 +57,7 @@ START_TEST(parts_do_not_matter) {
     static const char *const storages[] = {"i2", "u4", "i8", "u16", "i32", "f8E5M2"};
     static const char *const scale_dtypes[] = {"f32", "f16", "f64"};
     uint64_t state = (uint64_t)_i;
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_buffer shape = {.arena = &arena}, blocks = {.arena = &arena}, body = {.arena = &arena};
     int64_t count = 1;
     for (uint64_t axis = 0, rank = 1 + next_random(&state) % 3; axis < rank; axis++) {

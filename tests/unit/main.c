@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-int main(void) {
+int main() {
     Suite *suite = suite_create(program_invocation_short_name);
     TCase *tests = tcase_create("all");
     tcase_set_timeout(tests, 300);

@@ -7,7 +7,7 @@
 static qd_arena arena;
 static qd_error error;
 
-static void close_arena(void) {
+static void close_arena() {
     qd_arena_close(&arena);
 }
 

@@ -26,10 +26,8 @@ static qd_buffer sample_in(int format) {
     return written(formats[format].write, message);
 }
 
-static void *refuse(qd_heap *heap, size_t *size) { // NOLINT(readability-non-const-parameter)
-    (void)heap;
-    (void)size;
-    return NULL;
+static void *refuse(qd_heap *, size_t *) {
+    return nullptr;
 }
 
 /* An arena with `room` bytes and no more, so that each allocation in turn is the one to fail. */
@@ -68,7 +66,7 @@ START_TEST(any_allocation_of_jansson_may_fail) {
             break;
         ck_assert_msg(code == QD_RESOURCE_EXHAUSTED && room < 20000, "%s", error.message);
     }
-    json_t *expected = json_loads(sample, 0, NULL);
+    json_t *expected = json_loads(sample, 0, nullptr);
     ck_assert(json_equal(value, expected));
     json_decref(expected);
 }
@@ -160,7 +158,7 @@ START_TEST(the_schema_is_one_that_the_formats_support) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_checked_fixture(tests, NULL, close_arena);
+    tcase_add_checked_fixture(tests, nullptr, close_arena);
     tcase_add_loop_test(tests, any_allocation_may_fail, 0, QD_COUNT(formats));
     tcase_add_test(tests, any_allocation_of_jansson_may_fail);
     tcase_add_loop_test(tests, damaged_input_is_refused_or_read, 0, QD_COUNT(formats));

@@ -147,7 +147,7 @@ START_TEST(plain_json_lives_in_the_arena) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_checked_fixture(tests, NULL, close_arena);
+    tcase_add_checked_fixture(tests, nullptr, close_arena);
     tcase_add_test(tests, json_is_read_in_every_spelling);
     tcase_add_test(tests, bad_json_is_explained);
     tcase_add_test(tests, binary_bytes_point_into_the_input);

@@ -19,11 +19,11 @@ static bool is_cached(qd_cache *cache, const char *id) {
     qd_model *model = qd_cache_get(cache, id);
     if (model)
         qd_model_release(model);
-    return model != NULL;
+    return model != nullptr;
 }
 
 START_TEST(the_least_recently_used_model_gives_way) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_cache cache;
     qd_model *first = compile("a", small, &arena);
     qd_cache_init(&cache, 2 * qd_model_bytes(first));
@@ -41,7 +41,7 @@ START_TEST(the_least_recently_used_model_gives_way) {
 END_TEST
 
 START_TEST(a_model_in_use_outlives_its_place) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_cache cache;
     qd_error error;
     qd_cache_init(&cache, 1 << 20);
@@ -58,7 +58,7 @@ END_TEST
 
 /* A short pattern can be long once compiled. */
 START_TEST(a_model_whose_regexes_pass_the_limit_displaces_nothing) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_cache cache;
     qd_model *first = compile("a", small, &arena);
     qd_cache_init(&cache, 3 * qd_model_bytes(first));
@@ -72,7 +72,7 @@ START_TEST(a_model_whose_regexes_pass_the_limit_displaces_nothing) {
 END_TEST
 
 START_TEST(a_delete_is_not_undone_by_a_load_that_began_before_it) {
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_cache cache;
     qd_cache_init(&cache, 1 << 20);
     const uint64_t age = cache.age;

@@ -11,7 +11,7 @@
 static void check_read(const char *text) {
     const char *end = text + strlen(text);
     double value = 0;
-    const double expected = strtod(text, NULL);
+    const double expected = strtod(text, nullptr);
     if (qd_double_read(text, end, &value) != end || value != expected ||
         !signbit(value) != !signbit(expected))
         ck_abort_msg("%s is read as %a, not %a", text, value, expected);
@@ -32,7 +32,7 @@ static void check_write(double value, bool is_float) {
     check_read(text);
     const int digits = significant_digits(text);
     snprintf(shorter, sizeof shorter, "%.*e", digits > 1 ? digits - 2 : 0, value);
-    const double back = strtod(text, NULL), other = strtod(shorter, NULL);
+    const double back = strtod(text, nullptr), other = strtod(shorter, nullptr);
     if ((is_float ? (float)back : back) != value || !strpbrk(text, ".e") ||
         (digits > 1 && (is_float ? (float)other : other) == value))
         ck_abort_msg("%a is written as %s", value, text);
@@ -76,9 +76,9 @@ START_TEST(reals_are_spelled_as_people_expect) {
         ck_assert_str_eq(text, cases[index].text);
     }
     *qd_float_write(text, 7.038531e-26F) = '\0';
-    ck_assert((float)strtod(text, NULL) == 7.038531e-26F);
+    ck_assert((float)strtod(text, nullptr) == 7.038531e-26F);
     *qd_float_write(text, FLT_MAX) = '\0';
-    ck_assert(strtod(text, NULL) <= FLT_MAX);
+    ck_assert(strtod(text, nullptr) <= FLT_MAX);
 }
 END_TEST
 

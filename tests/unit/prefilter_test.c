@@ -5,10 +5,8 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-enum {
-    PATTERNS = 128,
-    NAMES = 300
-};
+constexpr int PATTERNS = 128;
+constexpr int NAMES = 300;
 
 static const char *random_text(const char *const *pieces, size_t count, size_t most, uint64_t *seed,
                                qd_arena *arena) {
@@ -32,7 +30,7 @@ static pcre2_code *random_regex(uint64_t *seed, qd_arena *arena, const char **pa
         size_t offset;
         *pattern = random_text(pieces, QD_COUNT(pieces), 6, seed, arena);
         pcre2_code *code =
-            pcre2_compile((PCRE2_SPTR)*pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF, &failure, &offset, NULL);
+            pcre2_compile((PCRE2_SPTR)*pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF, &failure, &offset, nullptr);
         if (code)
             return code;
     }
@@ -46,7 +44,7 @@ START_TEST(no_regex_that_matches_is_ruled_out) {
     static const char *const letters[] = {"a", "b", "a", "b", "a", "b", "A",
                                           "B", ".", "1", "é", "|", "]", ")"};
     uint64_t seed = (uint64_t)_i, candidates[PATTERNS / 64 + 1];
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_error error;
     const char *patterns[PATTERNS];
     pcre2_code *codes[PATTERNS];
@@ -55,7 +53,7 @@ START_TEST(no_regex_that_matches_is_ruled_out) {
     qd_prefilter filter;
     ASSERT_OK(qd_prefilter_init(&filter, patterns, PATTERNS, &arena, &error));
 
-    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
+    pcre2_match_data *data = pcre2_match_data_create(1, nullptr);
     size_t ruled_out = 0;
     for (int round = 0; round < NAMES; round++) {
         const char *name = random_text(letters, QD_COUNT(letters), 12, &seed, &arena);
@@ -64,7 +62,7 @@ START_TEST(no_regex_that_matches_is_ruled_out) {
             if (holds(candidates, index))
                 continue;
             ruled_out++;
-            if (pcre2_match(codes[index], (PCRE2_SPTR)name, strlen(name), 0, 0, data, NULL) >= 0)
+            if (pcre2_match(codes[index], (PCRE2_SPTR)name, strlen(name), 0, 0, data, nullptr) >= 0)
                 ck_abort_msg("%s matches %s", patterns[index], name);
         }
     }
@@ -79,7 +77,7 @@ END_TEST
 START_TEST(usual_regexes_are_told_apart) {
     static const char *const patterns[] = {"^model\\.layers\\.17\\.(q|k)_proj",
                                            "^model\\.layers\\.18\\.[a-z_]+$", "norm|lm_head", "\\d+$"};
-    qd_arena arena = {0};
+    qd_arena arena = {};
     qd_error error;
     qd_prefilter filter;
     uint64_t candidates;

@@ -2,9 +2,7 @@
 #include "runtime/workers.h"
 #include "unit/test.h"
 
-enum {
-    MIB = 1 << 20
-};
+constexpr int MIB = 1 << 20;
 
 START_TEST(blocks_are_kept_and_never_pass_the_budget) {
     qd_memory memory;

@@ -12,7 +12,7 @@ static const char *url, *model = root; /* a name that no other test has */
 static qd_store *store;
 static qd_error error;
 
-static void open_store(void) {
+static void open_store() {
     snprintf(root, sizeof root, "/tmp/quantd-store-XXXXXX");
     ck_assert_ptr_nonnull(mkdtemp(root));
     snprintf(directory, sizeof directory, "%s/var/lib/", root);
@@ -21,12 +21,11 @@ static void open_store(void) {
                             &store, &error));
 }
 
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *position) {
-    (void)status, (void)type, (void)position;
+static int remove_one(const char *path, const struct stat *, int, struct FTW *) {
     return remove(path);
 }
 
-static void remove_store(void) {
+static void remove_store() {
     qd_store_close(store);
     ck_assert_int_eq(nftw(root, remove_one, 4, FTW_DEPTH), 0);
 }
@@ -60,7 +59,7 @@ START_TEST(the_store_itself_decides_if_version) {
     int64_t version;
     ASSERT_OK(append(0, &version));
     ASSERT_FAILS(append(0, &version), QD_ABORTED, "is 1");
-    ASSERT_OK(qd_store_delete(store, model, NULL, &error));
+    ASSERT_OK(qd_store_delete(store, model, nullptr, &error));
     ASSERT_FAILS(append(1, &version), QD_ABORTED, "does not exist");
     ASSERT_OK(append(0, &version));
     ck_assert_int_eq(version, 2);

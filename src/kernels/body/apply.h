@@ -126,7 +126,7 @@ STAGE int64_t apply(qd_direction direction, qd_arithmetic how, qd_tile tile) {
     char *output = tile.output;
     for (int64_t index = 0; index < tile.count; index += (int64_t)VECTORS * LANES) {
         floats values[VECTORS];
-        words codes[VECTORS], scales[VECTORS], zero_points[VECTORS] = {0};
+        words codes[VECTORS], scales[VECTORS], zero_points[VECTORS] = {};
         for (int line = 0; line < input_step; line += CACHE_LINE)
             prefetch(input, tile.ahead + line);
         load_parameters(tile.scales, &tile, index, scales);
@@ -191,7 +191,7 @@ static int64_t fake_quantize(const qd_arithmetic *how, const qd_tile *tile) {
 /* Sums in QD_MAX_LANES columns whatever the vector's width, so that the order of additions is always the
  * same. */
 static void measure(const qd_arithmetic *how, const qd_tile *tile, qd_tally *tally) {
-    double signal[QD_MAX_LANES] = {0}, noise[QD_MAX_LANES] = {0};
+    double signal[QD_MAX_LANES] = {}, noise[QD_MAX_LANES] = {};
     for (int64_t index = 0; index < tile->count; index += QD_MAX_LANES) {
         float reals[QD_MAX_LANES], fakes[QD_MAX_LANES];
         for (int lane = 0; lane < QD_MAX_LANES; lane += LANES) {

@@ -22,7 +22,7 @@
         for (int64_t i = 0; i < count; i++) {                                                \
             type element;                                                                    \
             memcpy(&element, (const char *)data + (first + i) * sizeof(type), sizeof(type)); \
-            values[i] = (__typeof__(*values))(expression);                                   \
+            values[i] = (typeof(*values))(expression);                                       \
         }                                                                                    \
         break;
 #define READ(dtype, type) READ_AS(dtype, type, element)

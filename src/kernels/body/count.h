@@ -100,8 +100,8 @@ STAGE void sort_as(qd_dtype dtype, bool sifts, const void *input, int64_t count,
 static void sort_values(qd_dtype dtype, const void *input, int64_t count, uint32_t fine_floor,
                         const qd_sieve *sieve, qd_sorted *sorted, qd_counters *counters) {
     AS_CONSTANT (real, QD_F32, QD_BF16, dtype)
-        AS_CONSTANT (sifts, false, true, sieve != NULL)
-            sort_as(real, sifts, input, count, fine_floor, sifts ? *sieve : (qd_sieve){0}, sorted, counters);
+        AS_CONSTANT (sifts, false, true, sieve != nullptr)
+            sort_as(real, sifts, input, count, fine_floor, sifts ? *sieve : (qd_sieve){}, sorted, counters);
 }
 
 static void raise_channels(const int32_t *ranks, int64_t count, bool one_each, int32_t *restrict least,

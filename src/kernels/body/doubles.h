@@ -4,9 +4,7 @@
 
 #include "kernels/body/convert.h"
 
-enum {
-    CHUNK = 256
-};
+constexpr int CHUNK = 256;
 
 STAGE double in_precision(bool is_double, double value) { return is_double ? value : (float)value; }
 STAGE double lesser(double a, double b) { return a < b ? a : b; }
@@ -180,9 +178,8 @@ static void raise_reach_doubles(const qd_span *span, qd_reach reach) {
     }
 }
 
-static void gather_doubles(int arrays, char *const *sources, const int32_t *map, int fall, int64_t count,
+static void gather_doubles(int arrays, char *const *sources, const int32_t *map, int, int64_t count,
                            char *const *values) {
-    (void)fall;
     for (int array = 0; array < arrays; array++) {
         const char *from = sources[array];
         char *restrict to = values[array];

@@ -4,9 +4,7 @@
 
 #include "kernels/body/vector.h"
 
-enum {
-    MANY_ROWS = 64
-};
+constexpr int MANY_ROWS = 64;
 
 typedef struct {
     words below, above;
@@ -47,10 +45,10 @@ STAGE reach_lanes first_lanes(reach_lanes reach, int64_t count) {
 STAGE reach_lanes reach_of_few(const qd_span *span, const char *data, int64_t count) {
     const int64_t row_bytes = span->width * span->bytes;
     const int64_t room = (const char *)span->limit - data - (int64_t)LANES * span->bytes;
-    reach_lanes reach = {0};
+    reach_lanes reach = {};
     int64_t rows = span->rows;
     for (; __builtin_expect(rows > 0 && (rows - 1) * row_bytes > room, 0); rows--) {
-        char padded[sizeof(floats)] = {0};
+        char padded[sizeof(floats)] = {};
         memcpy(padded, data + (rows - 1) * row_bytes, (size_t)(count * span->bytes));
         reach = raised(span, reach, load_reals(span->dtype, padded, 0));
     }
@@ -61,7 +59,7 @@ STAGE reach_lanes reach_of_few(const qd_span *span, const char *data, int64_t co
 STAGE reach_lanes reach_of(const qd_span *span, int64_t index, int64_t count) {
     const char *data = (const char *)span->input + index * span->bytes;
     const int64_t whole = count & -LANES;
-    reach_lanes reach = {0};
+    reach_lanes reach = {};
     if (whole < count)
         reach = reach_of_few(span, data + whole * span->bytes, count - whole);
     for (int64_t done = 0; done < whole; done += LANES)
@@ -83,7 +81,7 @@ STAGE void raise_short_rows(qd_span *span, qd_reach reach) {
     longer.width *= together;
     longer.rows /= together;
     const reach_lanes found[2] = {reach_of(&longer, 0, longer.width)};
-    reach_lanes all = {0};
+    reach_lanes all = {};
     for (int64_t lane = 0; lane < longer.width; lane += span->width) {
         all.below = signed_maximum(all.below,
                                    load_words((const char *)found + offsetof(reach_lanes, below) + lane * 4));

@@ -96,7 +96,7 @@ STAGE void try_lanes(bool has_float_codes, const qd_arithmetic *how, const float
     const floats reciprocals = 1 / scales;
     const words min = bits_of((float)how->min - zero_points + SHIFTER),
                 max = bits_of((float)how->max - zero_points + SHIFTER);
-    words unused = {0};
+    words unused = {};
 #pragma GCC unroll 4
     for (int64_t row = 0; row < rows; row++) {
         const floats quotients = load(values + row * QD_COLUMNS) * reciprocals;
@@ -212,7 +212,7 @@ static void judge(const qd_arithmetic *how, const qd_candidate *candidate, const
 
 static void judge_doubles(const qd_arithmetic *how, const qd_candidate *candidate, const void *columns,
                           int64_t rows, qd_sums *sums) {
-    double scales[QD_GROUP], zero_points[QD_GROUP], fakes[QD_GROUP], found[QD_COLUMNS] = {0};
+    double scales[QD_GROUP], zero_points[QD_GROUP], fakes[QD_GROUP], found[QD_COLUMNS] = {};
     qd_arithmetic lenient = *how;
     lenient.nan_is_zero = true; /* a column with no block must not stop the others */
     for (int i = 0; i < QD_GROUP; i++) {

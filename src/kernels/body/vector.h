@@ -6,7 +6,7 @@
 #include "kernels/small_float.h"
 
 /* Inlined so that vectors stay in registers, and so that a constant argument removes a branch. */
-#define STAGE static inline __attribute__((always_inline))
+#define STAGE [[gnu::always_inline]] static inline
 
 /* Runs a statement with `name` equal to `value`, which lies from `first` to `last`. The compiler makes a copy
  * of the statement for each of those, with the name a constant in it. */
@@ -15,12 +15,10 @@
 
 #define SIGN 0x80000000U
 
-enum {
-    CACHE_LINE = 64
-};
+constexpr int CACHE_LINE = 64;
 
-STAGE floats splat(float value) { return value - (floats){0}; }
-STAGE words splat_word(uint32_t value) { return value + (words){0}; }
+STAGE floats splat(float value) { return value - (floats){}; }
+STAGE words splat_word(uint32_t value) { return value + (words){}; }
 
 STAGE floats load(const void *data) {
     floats values;

@@ -1,6 +1,5 @@
 /* The primitives of scalar.c in AVX2, with F16C, which every processor that has AVX2 has too. */
 #include <immintrin.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define KERNELS qd_avx2_kernels
@@ -67,6 +66,6 @@ static inline void store_past_cache(void *data, words a) {
     _mm_stream_si128(halves + 1, _mm256_extracti128_si256((__m256i)a, 1));
 }
 
-static void fence(void) { _mm_sfence(); }
+static void fence() { _mm_sfence(); }
 
 #include "kernels/body/table.h"

@@ -1,6 +1,5 @@
 /* The primitives of scalar.c in AVX-512 F, BW, DQ and VL. */
 #include <immintrin.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define KERNELS qd_avx512_kernels
@@ -74,6 +73,6 @@ static inline void store_past_cache(void *data, words a) {
     _mm_stream_si128(quarters + 3, _mm512_extracti32x4_epi32((__m512i)a, 3));
 }
 
-static void fence(void) { _mm_sfence(); }
+static void fence() { _mm_sfence(); }
 
 #include "kernels/body/table.h"

@@ -1,6 +1,5 @@
 /* The primitives of scalar.c in the NEON of 64-bit Arm. */
 #include <arm_neon.h>
-#include <stdbool.h>
 #include <string.h>
 
 #define KERNELS qd_neon_kernels
@@ -43,6 +42,6 @@ static inline words narrow_to_f16(floats a, floats b) { return (words)vcvt_high_
 
 /* Arm's cores notice a stream of whole lines by themselves. */
 static inline void store_past_cache(void *data, words a) { memcpy(data, &a, sizeof a); }
-static void fence(void) {}
+static void fence() {}
 
 #include "kernels/body/table.h"

@@ -25,20 +25,11 @@ static inline floats choose(mask which, floats set, floats clear) { return which
 static inline words increment(words counts, mask which) { return counts + which; }
 
 /* The even, or odd, lanes of `a` and then of `b`. */
-static inline words even_lanes(words a, words b) {
-    (void)b;
-    return a;
-}
-static inline words odd_lanes(words a, words b) {
-    (void)a;
-    return b;
-}
+static inline words even_lanes(words a, words) { return a; }
+static inline words odd_lanes(words, words b) { return b; }
 
 /* Lane i takes the lane of `a` that lane i of `lanes` names, or any value if there is none. */
-static inline floats permute(floats a, words lanes) {
-    (void)lanes;
-    return a;
-}
+static inline floats permute(floats a, words) { return a; }
 
 /* Each lane takes one unsigned byte, 16-bit integer or f16. */
 static inline words load_8(const void *data) { return *(const uint8_t *)data; }
@@ -68,6 +59,6 @@ static inline words narrow_to_f16(floats a, floats b) {
 /* A store that need not go through the cache, to memory aligned to 16 bytes; and the fence that ends a
  * series. */
 static inline void store_past_cache(void *data, words a) { memcpy(data, &a, sizeof a); }
-static void fence(void) {}
+static void fence() {}
 
 #include "kernels/body/table.h"

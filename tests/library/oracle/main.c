@@ -7,8 +7,8 @@
 int main(int count, char **arguments) {
     static const uint64_t trials_in_a_round[] = {
         [TRIAL_SMALL] = 1000, [TRIAL_MEDIUM] = 40, [TRIAL_LARGE] = 1};
-    const uint64_t rounds = count > 1 ? strtoull(arguments[1], NULL, 10) : 5;
-    const uint64_t first = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
+    const uint64_t rounds = count > 1 ? strtoull(arguments[1], nullptr, 10) : 5;
+    const uint64_t first = count > 2 ? strtoull(arguments[2], nullptr, 10) : 0;
     int trials = 0, failures = 0;
     for (trial_size size = TRIAL_SMALL; size <= TRIAL_LARGE; size++) {
         const uint64_t end = (first + rounds) * trials_in_a_round[size];

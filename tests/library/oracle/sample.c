@@ -95,7 +95,7 @@ static void choose_layout(sample *s) {
         params->block_shape = s->blocks;
     s->scheme.granularity = params->granularity;
     s->scheme.axis = params->axis;
-    s->scheme.block_shape = s->scheme.block_size ? (qd_shape){0} : params->block_shape;
+    s->scheme.block_shape = s->scheme.block_size ? (qd_shape){} : params->block_shape;
 }
 
 static int32_t owner_of(const sample *s, int64_t index) {
@@ -151,7 +151,7 @@ static void choose_params(sample *s, const qd_storage *type) {
         oracle_put(zero_dtype, zeros, i, s->zero_points[i]);
     }
     params->scales = (qd_array){scale_dtype, scales};
-    params->zero_points = (qd_array){zero_dtype, has_zero_points ? zeros : NULL};
+    params->zero_points = (qd_array){zero_dtype, has_zero_points ? zeros : nullptr};
     s->job.params = params;
 }
 
@@ -267,7 +267,7 @@ static void expect(sample *s) {
 }
 
 void sample_expect_output(sample *s) {
-    s->tally = (qd_tally){0};
+    s->tally = (qd_tally){};
     for (int64_t i = 0; i < s->count; i++) {
         const double x = s->values[i], scale = s->scales[s->owners[i]], z = s->zero_points[s->owners[i]];
         const double code = s->job.direction == QD_DEQUANTIZE

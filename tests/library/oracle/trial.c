@@ -26,7 +26,7 @@ static void *drain(void *argument) {
     queue *parts = argument;
     for (long part; (part = --parts->left) >= 0;)
         parts->work(parts->argument, (size_t)part);
-    return NULL;
+    return nullptr;
 }
 
 static void split(qd_executor *executor, size_t parts, void (*work)(void *argument, size_t part),
@@ -35,10 +35,10 @@ static void split(qd_executor *executor, size_t parts, void (*work)(void *argume
     pthread_t threads[8];
     const int count = executor->threads;
     for (int i = 0; i < count; i++)
-        if (pthread_create(&threads[i], NULL, drain, &waiting) != 0)
+        if (pthread_create(&threads[i], nullptr, drain, &waiting) != 0)
             abort();
     for (int i = 0; i < count; i++)
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
 }
 
 qd_executor trial_executor(int threads) {
@@ -68,7 +68,7 @@ static qd_code run_in_slabs(sample *s, attempt *a, bool whole) {
             end = qd_plan_cut_after(&a->plan, wish);
         const qd_code code = qd_plan_run(&a->plan, first, end, s->input + bytes_of(s->job.dtype, first),
                                          a->output + bytes_of(s->output_dtype, first),
-                                         sample_below(s, 4) ? &executor : NULL, &a->tally, &a->error);
+                                         sample_below(s, 4) ? &executor : nullptr, &a->tally, &a->error);
         if (code != QD_OK)
             return code;
         first = end;
@@ -94,7 +94,7 @@ static void add_errors(const sample *s, long double (*errors)[2]) {
     wide.real = wide.real == QD_F64 ? QD_F64 : QD_F32;
     for (int64_t i = 0; i < s->count; i++) {
         const double x = s->values[i], scale = s->scales[s->owners[i]], z = s->zero_points[s->owners[i]];
-        const double code = oracle_quantize(&s->rules, x, scale, z, &(int64_t){0});
+        const double code = oracle_quantize(&s->rules, x, scale, z, &(int64_t){});
         const double fake = oracle_dequantize(&wide, code, scale, z);
         const long double misses[2] = {(long double)x - fake,
                                        (long double)x - oracle_round(s->rules.real, fake)};
@@ -106,7 +106,7 @@ static void add_errors(const sample *s, long double (*errors)[2]) {
 /* A search may choose any parameters that beat minmax's. Once it has, every other run must choose the same.
  */
 static bool search_is_no_worse(sample *s, const qd_params *params) {
-    long double(*before)[2] = calloc((size_t)params->count * 2 + 1, sizeof *before), (*after)[2];
+    long double (*before)[2] = calloc((size_t)params->count * 2 + 1, sizeof *before), (*after)[2];
     if (!before)
         abort();
     after = before + params->count;
@@ -159,7 +159,7 @@ static bool attempt_agrees(sample *s, attempt *a, bool whole) {
         memset(a->scales, 0xa5, bytes_of(a->plan.params.scales.dtype, s->params.count));
         memset(a->zero_points, 0xa5, bytes_of(a->plan.params.zero_points.dtype, s->params.count));
     }
-    a->tally = (qd_tally){0};
+    a->tally = (qd_tally){};
     const qd_code code = run_in_slabs(s, a, whole);
     if (s->first_bad >= 0) {
         char place[64];
@@ -192,7 +192,7 @@ static bool sample_agrees(sample *s) {
         qd_plan_bind(&a.plan, a.scales, a.zero_points);
     }
     const char *const names[] = {"scalar", "neon", "avx2", "avx512"};
-    qd_tally first = {0};
+    qd_tally first = {};
     for (int i = 0; i < 4; i++) {
         if (qd_isa_cap(names[i], &a.error) != QD_OK || strcmp(qd_isa(), names[i]) != 0)
             continue;
