@@ -1,12 +1,12 @@
-# Any Debian 12+ or Ubuntu 22.04+ image will do.
-ARG BASE_IMAGE=debian:bookworm-slim
+# Any Debian or Ubuntu image whose gcc is version 16 or later will do.
+ARG BASE_IMAGE=debian:forky-slim
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /source
 COPY scripts/install-packages scripts/
 RUN scripts/install-packages build package
 COPY . .
-RUN cmake -S . -B build -G Ninja && cmake --build build --target package
+RUN bash -c 'source scripts/common.sh && configure build && build build package'
 
 FROM ${BASE_IMAGE}
 COPY --from=build /source/build/quantd_*.deb /tmp/

@@ -14,6 +14,7 @@ typedef enum {
     QD_ONNX,
     QD_TORCH,
     QD_TFLITE,
+    QD_ONNX_1_31, /* as QD_ONNX, but with the ranges of ONNX Runtime 1.31 and later */
     QD_PROFILE_COUNT
 } qd_profile;
 

@@ -211,6 +211,12 @@ qd_code qd_compressed_config(const qd_conversion *conversion, qd_buffer *text) {
     writer self = {.checkpoint = &conversion->checkpoint, .text = text};
     survey found;
     QD_TRY(take_survey(conversion, &found));
+    if (found.form_count > 1 &&
+        json_is_true(qd_config_value(&conversion->checkpoint.config, "is_encoder_decoder", 0)))
+        return qd_invalid(conversion->error,
+                          "transformers cannot run an encoder-decoder model with %zu schemes in "
+                          "compressed-tensors; use one",
+                          found.form_count);
     QD_TRY(list_endings(&self, text->arena, conversion->error));
     qd_buffer_text(text, "{\n    \"quant_method\": \"compressed-tensors\",\n");
     qd_buffer_printf(text, "    \"format\": \"%s\",\n", common_format(&found));

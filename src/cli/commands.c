@@ -33,7 +33,7 @@ static const qd_flag parameters[] = {
     {"type", "TEXT", "type", "use this MLIR type, such as '!quant.uniform<i8:f32, 0.5:3>'"},
     {"model", "MODEL", "model", "send the file to the daemon, which looks each tensor up in this model"},
     {"allow-missing", nullptr, "allow_missing", "leave tensors that the model does not know as they are"},
-    {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (the model's, or onnx)"},
+    {"profile", "NAME", "profile", "match onnx, onnx-1.31, torch or tflite (the model's, or onnx)"},
     {}};
 
 static const qd_flag quantizing[] = {
@@ -57,7 +57,7 @@ static const qd_flag converting[] = {
     {"narrow-range", nullptr, "scheme.narrow_range", "give up the lowest code"},
     {"method", "NAME", "scheme.method", "minmax, or mse for less error (minmax)"},
     {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round scales to this dtype (the tensor's)"},
-    {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (the rules', or onnx)"},
+    {"profile", "NAME", "profile", "match onnx, onnx-1.31, torch or tflite (the rules', or onnx)"},
     {"nan", "error|zero", "nan", "what a NaN is (error)"},
     {"format", "NAME", nullptr, "compressed-tensors (for a folder) or safetensors (for a file)"},
     {"activations", "dynamic", nullptr, "have the runtime quantize the inputs of 8-bit layers too"},
@@ -78,7 +78,7 @@ static const qd_flag solving[] = {
     {"narrow-range", nullptr, "scheme.narrow_range", "give up the lowest code"},
     {"axis", "N", "scheme.axis", "a scale for each channel that was kept along this axis"},
     {"scale-dtype", "DTYPE", "scheme.scale_dtype", "round scales to this dtype (f32)"},
-    {"profile", "NAME", "profile", "match onnx, torch or tflite bit for bit (a model's, or onnx)"},
+    {"profile", "NAME", "profile", "match onnx, onnx-1.31, torch or tflite (a model's, or onnx)"},
     {}};
 
 #define TENSOR_FILES "IN and OUT end in .safetensors, .npy, .json or .bin. Only --model needs a daemon."
@@ -118,7 +118,7 @@ const qd_command qd_commands[] = {
      .example = "quantd models versions resnet"},
     {"models put", "NAME FILE", "Store a document as a model's next version", qd_run_put, "PutModel", {"model"},
      .flags = {FLAGS({"format", "NAME", nullptr, "json, text or binary (by FILE's extension)"},
-                     {"profile", "NAME", "profile", "onnx, torch or tflite, in place of the document's"}),
+                     {"profile", "NAME", "profile", "onnx, onnx-1.31, torch or tflite, over the document's"}),
                writing, json, remote},
      .details = "FILE is a Model or a QuantizationInfo; - is standard input, in JSON unless --format is given.",
      .example = "quantd models put resnet ranges.txtpb --profile tflite"},
@@ -160,7 +160,7 @@ const qd_command qd_commands[] = {
      .example = "quantd models check llama --tensors model.safetensors --target onnx"},
     {"models export", "MODEL", "Write a file that another tool loads", qd_run_export, "Export", {"model"},
      .flags = {FLAGS({"format", "NAME", "format", "quantization-info, tflite, mlir, onnxruntime or litert"},
-                     {"encoding", "NAME", "encoding", "of the first two: binary, text or json (binary)"}),
+                     {"encoding", "NAME", "encoding", "of the first two: binary, text or json (by --output, or binary)"}),
                output, remote},
      .details = REFERENCE,
      .example = "quantd models export resnet --format tflite --output ranges.binpb"},

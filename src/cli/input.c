@@ -46,6 +46,10 @@ static const char *extension_of(const char *path) {
     return dot ? dot + 1 : "";
 }
 
+const qd_media *qd_document_format_of(const char *path) {
+    return path ? find_format(document_formats, extension_of(path)) : nullptr;
+}
+
 qd_code qd_document_format(qd_cli *cli, const char *path, const qd_media **media) {
     const char *format = qd_flag_value(cli, "format");
     const bool is_named = path && strcmp(path, "-") != 0;

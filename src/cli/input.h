@@ -24,6 +24,9 @@ qd_code qd_input_message(qd_cli *cli, const char *path, const qd_media *media,
 /* The tensors of a safetensors file, without their elements. */
 qd_code qd_input_tensors(qd_cli *cli, const char *path, qd_tensors *tensors);
 
+/* By its extension, or null. `path` may be null. */
+const qd_media *qd_document_format_of(const char *path);
+
 /* A document's format: by --format, else by the extension of `path`, and JSON if that is null or "-". */
 qd_code qd_document_format(qd_cli *cli, const char *path, const qd_media **media);
 

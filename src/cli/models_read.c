@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/input.h"
 #include "cli/print.h"
+#include "export/export.h"
 #include "formats/fields.h"
 
 constexpr int MOST_SCALES_SHOWN = 2;
@@ -39,8 +40,15 @@ qd_code qd_run_get(qd_cli *cli) {
 }
 
 qd_code qd_run_export(qd_cli *cli) {
+    Quantd__V1__ExportRequest *request;
     Quantd__V1__ExportResponse *file;
-    QD_TRY(qd_ask(cli, nullptr, &file));
+    QD_TRY(qd_make_request(cli, (void *)&request));
+    const qd_media *named = qd_document_format_of(qd_flag_value(cli, "output"));
+    if (named && !*request->encoding && qd_export_has_encodings(request->format))
+        request->encoding = named->write == qd_binary_write ? "binary"
+                            : named->write == qd_text_write ? "text"
+                                                            : "json";
+    QD_TRY(qd_ask(cli, request, &file));
     const qd_media *media = qd_media_find(file->content_type, strlen(file->content_type));
     return qd_output_bytes(cli, file->data.data, file->data.len, media && media->write == qd_binary_write);
 }

@@ -39,7 +39,14 @@ static qd_code find_format(const char *name, const file_format **format, qd_erro
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
                  (*format)->name);
     }
+    if (!*name)
+        return qd_invalid(error, "format is missing; give one of %s", names);
     return qd_invalid(error, "format is \"%.64s\"; it must be one of %s", name, names);
+}
+
+bool qd_export_has_encodings(const char *name) {
+    const file_format *format;
+    return find_format(name, &format, &(qd_error){}) == QD_OK && format->to_message;
 }
 
 static qd_code find_encoding(const char *name, const message_encoding **encoding, qd_error *error) {

@@ -12,6 +12,7 @@ typedef struct {
     qd_reader reader;
     const char *at, *end;
     qd_buffer token; /* the string or number being read */
+    bool has_brace_in_comment;
 } parser;
 
 /* NUL past the end. */
@@ -24,6 +25,7 @@ static void advance(parser *input, size_t length) {
     input->at += length;
     for (bool in_comment = false; peek(input, 0); input->at++) {
         in_comment = *input->at == '#' || (in_comment && *input->at != '\n' && *input->at != '\r');
+        input->has_brace_in_comment |= in_comment && *input->at == '{';
         if (!in_comment && !isspace(peek(input, 0)))
             return;
     }
@@ -262,8 +264,13 @@ qd_code qd_text_read(const ProtobufCMessageDescriptor *type, const void *bytes, 
     parser input = {.reader = {.arena = arena, .error = error}, .at = bytes, .token.arena = arena};
     QD_TRY(qd_reader_open_text(&input.reader, &input.at, &size));
     input.end = input.at + size;
+    const char *start = input.at;
     advance(&input, 0);
-    QD_TRY(read_fields(&input, nullptr, type, '\0', message));
+    const qd_code code = read_fields(&input, nullptr, type, '\0', message);
+    if (input.has_brace_in_comment && !memchr(start, '\n', size) && !memchr(start, '\r', size))
+        return qd_invalid(error, "the text is one line, and a # comment swallows the rest of it; "
+                                 "curl keeps line ends with --data-binary, but not with -d");
+    QD_TRY(code);
     qd_buffer_release(&input.token);
     return QD_OK;
 }

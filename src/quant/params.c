@@ -10,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-static const char *const profile_names[QD_PROFILE_COUNT] = {"onnx", "torch", "tflite"};
+static const char *const profile_names[QD_PROFILE_COUNT] = {"onnx", "torch", "tflite", "onnx-1.31"};
 
 qd_code qd_profile_parse(const char *name, qd_profile *profile, qd_error *error) {
     for (qd_profile candidate = QD_ONNX; candidate < QD_PROFILE_COUNT; candidate++)
@@ -18,7 +18,7 @@ qd_code qd_profile_parse(const char *name, qd_profile *profile, qd_error *error)
             *profile = candidate;
             return QD_OK;
         }
-    return qd_invalid(error, "profile is \"%.64s\"; it must be onnx, torch or tflite", name);
+    return qd_invalid(error, "profile is \"%.64s\"; it must be onnx, torch or tflite, or onnx-1.31", name);
 }
 
 const char *qd_profile_name(qd_profile profile) {

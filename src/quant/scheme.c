@@ -5,7 +5,8 @@
 #include <inttypes.h>
 
 static bool is_narrow(const qd_scheme *scheme, qd_profile profile) {
-    static const int narrow_from_bits[QD_PROFILE_COUNT] = {[QD_ONNX] = 8, [QD_TORCH] = 33, [QD_TFLITE] = 2};
+    static const int narrow_from_bits[QD_PROFILE_COUNT] = {
+        [QD_ONNX] = 8, [QD_TORCH] = 33, [QD_TFLITE] = 2, [QD_ONNX_1_31] = 8};
     const qd_dtype_traits *codes = qd_traits(scheme->storage.dtype);
     if (codes->is_float)
         return false;

@@ -30,8 +30,8 @@ qd_code qd_goal_check(const qd_goal *goal, qd_error *error) {
     if (goal->scheme.granularity == QD_PER_AXIS && goal->method != QD_RANGE_MINMAX)
         return qd_invalid(error, "method is %s; with axis it must be minmax, as a channel has only its range",
                           method_names[goal->method]);
-    if (goal->method == QD_RANGE_PERCENTILE && !(goal->percentile > 0 && goal->percentile <= 100))
-        return qd_invalid(error, "percentile is %g; it must be above 0 and at most 100, such as 99.99",
+    if (goal->method == QD_RANGE_PERCENTILE && !(goal->percentile >= 1 && goal->percentile <= 100))
+        return qd_invalid(error, "percentile is %g; it must be from 1 to 100, in percent, such as 99.99",
                           goal->percentile);
     return QD_OK;
 }

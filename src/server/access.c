@@ -1,8 +1,10 @@
 #include "server/access.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 static qd_code load_certificate(qd_access *access, qd_error *error) {
     const qd_config *config = &access->config;
@@ -16,10 +18,13 @@ static qd_code load_certificate(qd_access *access, qd_error *error) {
     return QD_OK;
 }
 
-static qd_code load(qd_access *access, int count, char *const *arguments, qd_error *error) {
+static qd_code load(qd_access *access, int count, char *const *arguments, bool is_only_checked,
+                    qd_error *error) {
     const qd_config *config = &access->config;
     QD_TRY(qd_config_load(&access->config, count, arguments, &access->arena, error));
-    if (config->tokens_file)
+    const bool awaits_start = is_only_checked && config->create_tokens &&
+                              stat(config->tokens_file, &(struct stat){}) != 0 && errno == ENOENT;
+    if (config->tokens_file && !awaits_start)
         QD_TRY(qd_tokens_load(config->tokens_file, &access->arena, &access->tokens, error));
     return config->tls_certificate ? load_certificate(access, error) : QD_OK;
 }
@@ -29,7 +34,7 @@ qd_code qd_access_load(int count, char *const *arguments, qd_access **access, qd
     if (!loaded)
         return qd_fail(error, QD_RESOURCE_EXHAUSTED, "out of memory");
     loaded->holders = 1;
-    const qd_code code = load(loaded, count, arguments, error);
+    const qd_code code = load(loaded, count, arguments, false, error);
     if (code == QD_OK)
         *access = loaded;
     else
@@ -37,13 +42,24 @@ qd_code qd_access_load(int count, char *const *arguments, qd_access **access, qd
     return code;
 }
 
-void qd_access_drop(qd_access *access) {
-    if (!access || --access->holders > 0)
-        return;
+static void unload(qd_access *access) {
     if (access->certificate)
         gnutls_certificate_free_credentials(access->certificate);
     qd_arena_close(&access->arena);
+}
+
+void qd_access_drop(qd_access *access) {
+    if (!access || --access->holders > 0)
+        return;
+    unload(access);
     free(access);
+}
+
+qd_code qd_access_check(int count, char *const *arguments, qd_error *error) {
+    qd_access trial = {};
+    const qd_code code = load(&trial, count, arguments, true, error);
+    unload(&trial);
+    return code;
 }
 
 qd_code qd_access_check_exposure(const qd_config *config, const char *address, qd_error *error) {

@@ -20,6 +20,9 @@ typedef struct {
 qd_code qd_access_load(int count, char *const *arguments, qd_access **access, qd_error *error);
 void qd_access_drop(qd_access *access);
 
+/* Whether a start could load them. Tokens that it would create need not exist. */
+qd_code qd_access_check(int count, char *const *arguments, qd_error *error);
+
 /* Refuses to serve an address beyond loopback to anybody, unless the settings say so. */
 qd_code qd_access_check_exposure(const qd_config *config, const char *address, qd_error *error);
 

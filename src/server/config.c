@@ -166,6 +166,12 @@ static qd_code apply(source *from, const setting *option, const char *value) {
         return parse_choice(option, value, field, from->error);
     if (option->kind == NUMBER || option->kind == SIZE)
         return parse_number(option, value, field, from->error);
+    if (*value == '~')
+        return qd_invalid(from->error, "%s starts with ~, which only a shell expands; write the whole path",
+                          option->name);
+    if (option->offset == AT(listen) && !strchr(value, ':'))
+        return qd_invalid(
+            from->error, "listen is \"%.64s\"; write HOST:PORT, such as 127.0.0.1:7420, or unix:PATH", value);
     char *copy = qd_strdup(from->arena, value);
     if (!copy)
         return qd_no_room(from->arena, from->error);
@@ -215,6 +221,13 @@ static char *next_line(char *line, int size, void *argument) {
     if (!strchr(line, '\n') && !feof(reader->stream)) {
         qd_error_set(reader->from.error, QD_INVALID_ARGUMENT,
                      "the line has over %d characters, or the file is not UTF-8", size - 2);
+        reader->failed_line = reader->line;
+        return nullptr;
+    }
+    const char *carriage_return = strchr(line, '\r');
+    if (carriage_return && carriage_return[strspn(carriage_return, "\r\n")]) {
+        qd_error_set(reader->from.error, QD_INVALID_ARGUMENT,
+                     "its lines end in CR alone; save it with LF or CRLF");
         reader->failed_line = reader->line;
         return nullptr;
     }

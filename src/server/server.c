@@ -176,10 +176,7 @@ static qd_code check_settings(const qd_config *config, qd_listeners *listeners, 
 qd_code qd_serve_check(const qd_config *config, qd_error *error) {
     qd_listeners listeners;
     QD_TRY(check_settings(config, &listeners, error));
-    qd_access *loaded;
-    QD_TRY(qd_access_load(config->argument_count, config->arguments, &loaded, error));
-    qd_access_drop(loaded);
-    return QD_OK;
+    return qd_access_check(config->argument_count, config->arguments, error);
 }
 
 static void log_database(const qd_error *failure) {

@@ -67,7 +67,8 @@ qd_code qd_diff(qd_context *context, const void *request, void *reply) {
     const char *against = diff->against;
     QD_TRY(get(context, diff->model, &after, &found->model));
     QD_TRY(complete_against(context, after, &against));
-    QD_TRY_IN(get(context, against, &before, &found->against), &context->error, "against");
+    QD_TRY_IN(get(context, against, &before, &found->against), &context->error, "against%s",
+              strchr(against, '@') ? "" : " (a label is written @LABEL)");
     found->profile_before = (char *)qd_profile_name(qd_model_profile(before));
     found->profile_after = (char *)qd_profile_name(qd_model_profile(after));
     return qd_model_diff(before, after, &context->arena, found, &context->error);

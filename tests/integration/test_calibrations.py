@@ -474,3 +474,10 @@ def test_the_commands(daemon, calibration, name, tmp_path):
     assert (tmp_path / "report.html").read_text() == calibration.report(**{"scheme.method": "entropy"})
     run("delete", name)
     run("show", name, status=NOT_FOUND)
+
+
+def test_a_share_is_not_taken_for_a_percentile(daemon, name):
+    scheme = {"method": "percentile", "percentile": 0.999}
+    daemon.call(f"POST /v1/calibrations/{name}/solve", {"scheme": scheme}).fails(
+        400, "invalid_argument", "in percent"
+    )

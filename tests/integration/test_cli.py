@@ -102,6 +102,25 @@ def test_config_check_starts_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("# saved on an old Mac\rworkers = 0\r", "CR alone"),
+        ("data-dir = ~/quantd\n", "starts with ~"),
+        ("listen = 7420\n", "HOST:PORT"),
+    ],
+)
+def test_settings_are_not_misread(tmp_path, text, fault):
+    (path := tmp_path / "quantd.conf").write_bytes(text.encode())
+    message = quantd("config", "check", "--config", path, status=USAGE).stderr
+    assert "quantd.conf:1" in message and fault in message
+
+
+def test_config_check_allows_for_tokens_that_the_start_makes(tmp_path):
+    quantd("config", "check", "--tokens-file", tmp_path / "tokens", "--create-tokens")
+    assert not list(tmp_path.iterdir())
+
+
 def test_health_and_info(daemon):
     assert quantd("health", "--url", daemon.url + "/").stdout == "ready\n"
     expected = daemon.call("GET /v1/info").json()

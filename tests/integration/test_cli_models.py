@@ -180,6 +180,13 @@ def test_export_writes_what_the_daemon_gives_or_nothing(models, daemon, name, tm
     ).ok().body
 
 
+def test_an_exports_extension_picks_its_encoding(models, tmp_path):
+    models("put", "-", input='{"entries": [{"name": "a", "params": [{"min_max": {"min": -1, "max": 2}}]}]}')
+    for file, start in [("out.json", b'{"entries"'), ("out.pbtxt", b"entries {"), ("out.binpb", b"\n")]:
+        models("export", "--format", "tflite", "--output", tmp_path / file)
+        assert (tmp_path / file).read_bytes().startswith(start)
+
+
 def step(switch, **options):
     files = {"input_path": "in.circle", "output_path": "out.circle"}
     return {"one-cmd": "one-quantize", "commands": files | {f"{switch}_quantparam": "True"} | options}

@@ -226,6 +226,14 @@ def test_conv1d_is_refused_in_compressed_tensors_only(tmp_path, out):
     assert (out / "config.json").read_text() == (model / "config.json").read_text()
 
 
+def test_an_encoder_decoder_gets_one_scheme_only(out, tmp_path):
+    tensors, config = llama()
+    model = save(tmp_path / "t5", tensors, config | {"is_encoder_decoder": True})
+    rules = [{"name_regex": "mlp", "scheme": INT4}, {"name_regex": "self_attn", "scheme": {"axis": 0}}]
+    assert "2 schemes" in convert(model, out, rules=rules, status=INVALID)
+    assert not out.exists()
+
+
 def test_rules_mix_forms(model, out, tmp_path):
     rules = [
         {"name_regex": r"layers\.0\.mlp", "skip": True},

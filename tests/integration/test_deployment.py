@@ -73,10 +73,12 @@ def unit_settings(prefix, key):
 
 
 def run_as_the_unit_does(prefix, state, *wrapper, port):
-    (assignment,) = unit_settings(prefix, "Environment")
+    settings, (folder,) = prefix / "etc/quantd/quantd.conf", unit_settings(prefix, "StateDirectory")
+    text = settings.read_text()
+    assert f"\ndata-dir = /var/lib/{folder}\n" in text
+    settings.write_text(text.replace("/var/lib", str(state)))
     (start,) = unit_settings(prefix, "ExecStart")
-    command = [*wrapper, "env", assignment.replace("%S", str(state)), *shlex.split(start)]
-    return running(command, port, cwd="/")
+    return running([*wrapper, *shlex.split(start)], port, cwd="/")
 
 
 def check_installed(prefix, state):
@@ -146,22 +148,24 @@ def test_a_clone_installs_and_is_no_longer_needed(tmp_path):
 
 @pytest.fixture(scope="module")
 def containers(tmp_path_factory):
-    """buildah with a store of its own, which holds "base": this machine's distribution, bare."""
+    """buildah with a store of its own. `make_base` puts a bare release of Debian into it."""
     if os.geteuid() != 0:
         pytest.skip("needs root")
     folder = tmp_path_factory.mktemp("containers")
     buildah = ["env", "BUILDAH_ISOLATION=chroot", "BUILDAH_FORMAT=docker", "buildah", "--storage-driver=vfs"]
     buildah += [f"--root={folder}/root", f"--runroot={folder}/run"]
-    release = run("sh", "-c", ". /etc/os-release && echo $VERSION_CODENAME")
-    run("mmdebstrap", "--quiet", "--variant=minbase", release, folder / "base.tar")
-    container = run(*buildah, "from", "scratch")
-    run(*buildah, "add", container, folder / "base.tar")
-    run(*buildah, "commit", "--quiet", "--rm", container, "base")
+
+    def make_base(release):
+        run("mmdebstrap", "--quiet", "--variant=minbase", release, folder / "base.tar")
+        container = run(*buildah, "from", "scratch")
+        run(*buildah, "add", container, folder / "base.tar")
+        run(*buildah, "commit", "--quiet", "--rm", container, release)
+        return release
 
     def start(image, *flags):
         return [*buildah, "run", *flags, run(*buildah, "from", "--pull-never", image), "--"]
 
-    yield SimpleNamespace(buildah=buildah, start=start)
+    yield SimpleNamespace(buildah=buildah, make_base=make_base, start=start)
     shutil.rmtree(folder)
 
 
@@ -178,13 +182,14 @@ def terminate_listener(path):
 @needs_full
 def test_the_deb_on_a_bare_system(containers, tmp_path):
     run("cpack", "-B", tmp_path, cwd=BUILD)
-    inside = containers.start("base", f"--volume={tmp_path}:/mnt")
+    base = containers.make_base(run("sh", "-c", ". /etc/os-release && echo $VERSION_CODENAME"))
+    inside = containers.start(base, f"--volume={tmp_path}:/mnt")
     install = "apt-get -qq install -y --reinstall /mnt/quantd_*.deb"
     port, settings = free_port(), "/etc/quantd/quantd.conf"
     run(*inside, "sh", "-ec", f"apt-get -qq update; {install}; echo listen = 127.0.0.1:{port} >>{settings}")
     run(*inside, "sh", "-ec", f"{install}; echo listen = unix:/mnt/socket >>{settings}")
     run(*inside, "test", "-e", "/etc/systemd/system/multi-user.target.wants/quantd.service")
-    serve = ["quantd", "serve", "--config", settings, "--data-dir", "/var/lib/quantd"]
+    serve = ["quantd", "serve", "--config", settings]
     with running([*inside, *serve], port) as engine:
         store_model(port)
         quantize_by_model(port)
@@ -198,7 +203,12 @@ def test_the_deb_on_a_bare_system(containers, tmp_path):
 
 @needs_full
 def test_the_image(containers, tmp_path):
-    run(*containers.buildah, "build", "--build-arg=BASE_IMAGE=localhost/base", "--tag=quantd", ROOT)
+    base = containers.make_base(re.search(r"BASE_IMAGE=debian:(\w+)", (ROOT / "Dockerfile").read_text())[1])
+    trusted = os.environ.get("PIP_CERT")  # by a mirror of PyPI
+    trust = [f"--volume={trusted}:/trusted.crt:ro", "--env=PIP_CERT=/trusted.crt"] if trusted else []
+    run(
+        *containers.buildah, "build", *trust, f"--build-arg=BASE_IMAGE=localhost/{base}", "--tag=quantd", ROOT
+    )
     image = json.loads(run(*containers.buildah, "inspect", "--type=image", "quantd"))["Docker"]["config"]
     assert list(image["Volumes"]) == ["/var/lib/quantd"]
     data, temporary, port = tmp_path / "data", tmp_path / "tmp", free_port()

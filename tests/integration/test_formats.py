@@ -230,3 +230,9 @@ def test_doubles_survive_json(daemon):
     scales = [math.ldexp(1 + rng.random(), rng.randint(-1074, 1022)) for _ in range(20000)]
     reply = daemon.call("POST /v1/types/check", {"params": {"expressed": "f64", "axis": 0, "scales": scales}})
     assert reply.ok().json()["params"]["scales"] == scales
+
+
+def test_text_whose_line_ends_were_stripped_is_refused(daemon, name):
+    text = '# by hand\nentries { name: "w" skip: true }\n'
+    reply = daemon.call(f"PUT /v1/models/{name}", text.replace("\n", ""), "text/x-protobuf")
+    reply.fails(400, "invalid_argument", "--data-binary")

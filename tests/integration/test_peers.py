@@ -110,12 +110,11 @@ def solved(daemon, storage, symmetric, profile):
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize("storage", ["i4", "u4", "i8", "u8", "i16", "u16"])
 def test_onnx_runtime_scales(daemon, storage, symmetric):
-    if not symmetric and tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 31):
-        pytest.skip("ONNX Runtime 1.31 changed how it rounds the width of a range")
     code_type = helper.np_dtype_to_tensor_dtype(np.dtype(STORAGE[storage]))
     bounds = get_qmin_qmax_for_qType(code_type, symmetric=symmetric)
     theirs = [compute_scale_zp(np.array(low), np.array(high), *bounds, symmetric) for low, high in ranges()]
-    assert solved(daemon, storage, symmetric, "onnx") == [(float(scale), int(zero)) for zero, scale in theirs]
+    for profile in ["onnx-1.31", "onnx"] if symmetric else ["onnx-1.31"]:
+        assert solved(daemon, storage, symmetric, profile) == [(float(s), int(zero)) for zero, s in theirs]
 
 
 @pytest.mark.parametrize("layout", ["per-tensor", "first axis", "last axis"])

@@ -13,11 +13,6 @@ from onnx import TensorProto, helper
 from onnxruntime.quantization.quant_utils import compute_scale_zp, get_qmin_qmax_for_qType
 
 SAFETENSORS = "application/x-safetensors"
-SUBTRACTS_IN_F64 = pytest.mark.xfail(
-    tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 31),
-    reason="from 1.31, ONNX Runtime takes a range's width in f64; the onnx profile takes it in f32",
-    strict=True,
-)
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +46,11 @@ def parameters_by_rows(weights, symmetric):
     return np.array(scales), np.array(zero_points)
 
 
-@pytest.mark.parametrize("symmetric", [True, pytest.param(False, marks=SUBTRACTS_IN_F64)])
-def test_per_axis_i8_is_onnx_runtimes_to_the_bit(daemon, checkpoint, symmetric):
+@pytest.mark.parametrize(("symmetric", "profile"), [(True, "onnx"), (False, "onnx-1.31")])
+def test_per_axis_i8_is_onnx_runtimes_to_the_bit(daemon, checkpoint, symmetric, profile):
     with open(checkpoint, "rb") as file:
         body = file.read()
-    query = f"scheme.storage=i8&scheme.axis=0&scheme.symmetric={str(symmetric).lower()}"
+    query = f"scheme.storage=i8&scheme.axis=0&scheme.symmetric={str(symmetric).lower()}&profile={profile}"
     reply = daemon.call(f"POST /v1/quantize?{query}", body, SAFETENSORS).ok()
     given, got = safetensors.numpy.load(body), safetensors.numpy.load(reply.body)
     np.testing.assert_array_equal(got["embeddings.position_ids"], given.pop("embeddings.position_ids"))

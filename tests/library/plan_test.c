@@ -143,7 +143,7 @@ START_TEST(the_ratio_survives_the_ends_of_f64) {
 
 START_TEST(a_range_follows_its_profile) {
     const qd_storage u8 = qd_storage_integer(false, 8);
-    const int64_t expected[] = {[QD_ONNX] = 128, [QD_TORCH] = 127, [QD_TFLITE] = 127};
+    const int64_t expected[] = {[QD_ONNX] = 128, [QD_TORCH] = 127, [QD_TFLITE] = 127, [QD_ONNX_1_31] = 128};
     double scale;
     int64_t zero_point;
     qd_range_params(_i, &u8, -1, 1, &scale, &zero_point);

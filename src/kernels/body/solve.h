@@ -46,7 +46,8 @@ STAGE double solve_one(qd_profile profile, bool symmetric, const rule_terms *ter
         lo = symmetric ? -hi : lo - margin;
     }
     const double steps = terms->qmax - terms->qmin, largest = is_double ? DBL_MAX : FLT_MAX;
-    const double width = in_precision(is_double, in_precision(is_double, hi) - in_precision(is_double, lo));
+    const double width = in_precision(is_double || profile == QD_ONNX_1_31,
+                                      in_precision(is_double, hi) - in_precision(is_double, lo));
     const double step =
         lesser(terms->may_overflow && width > largest ? hi / steps - lo / steps : width / steps, largest);
     *scale = in_precision(is_double, step);
@@ -88,7 +89,7 @@ static bool solve(const qd_range_rule *rule, const double *below, const double *
     if (!is_usual && !reach_within(rule, below, above, count, DBL_MAX))
         return false;
     rule_terms terms = terms_of(rule);
-    AS_CONSTANT (profile, QD_ONNX, QD_TFLITE, rule->profile)
+    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, rule->profile)
         AS_CONSTANT (symmetric, false, true, rule->symmetric)
             AS_CONSTANT (usual, false, true, is_usual) {
                 terms.is_double = !usual && rule->is_double;

@@ -135,11 +135,15 @@ double oracle_dequantize(const oracle_rules *rules, double code, double s, doubl
     return oracle_round(rules->real, multiply(rules, steps, s));
 }
 
+static bool is_onnx(qd_profile profile) {
+    return profile == QD_ONNX || profile == QD_ONNX_1_31;
+}
+
 qd_storage oracle_bounds(qd_profile profile, const qd_scheme *scheme) {
     qd_storage bounds = scheme->storage;
     const bool narrow_by_itself =
         scheme->symmetric && bounds.min < 0 &&
-        ((profile == QD_ONNX && bounds.bits >= 8) || (profile == QD_TFLITE && bounds.bits >= 2));
+        ((is_onnx(profile) && bounds.bits >= 8) || (profile == QD_TFLITE && bounds.bits >= 2));
     if ((scheme->narrow_range || narrow_by_itself) && !oracle_is_float8(bounds.dtype))
         bounds.min++;
     return bounds;
@@ -151,7 +155,7 @@ static double zero_point(const oracle_rules *rules, bool symmetric, double lo, d
     if (symmetric)
         return rules->profile == QD_TORCH && is_unsigned && rules->storage.bits < 8 ? floor((qmin + qmax) / 2)
                                                                                     : rint((qmin + qmax) / 2);
-    if (rules->profile == QD_ONNX)
+    if (is_onnx(rules->profile))
         return rint(qmin - lo / exact);
     if (rules->profile == QD_TORCH)
         return qmin - rint(divide(rules, lo, s));
@@ -172,11 +176,13 @@ void oracle_solve(const oracle_rules *rules, const qd_scheme *scheme, double lea
         lo -= 1e-6;
         hi += 1e-6;
     }
-    const double w = precision == QD_F64 ? hi - lo : (float)hi - (float)lo;
+    const double w = precision == QD_F64              ? hi - lo
+                     : rules->profile == QD_ONNX_1_31 ? (double)(float)hi - (float)lo
+                                                      : (float)hi - (float)lo;
     const double exact = fmin(isinf(w) ? hi / n - lo / n : w / n, formats[precision].largest);
     *s = rules->profile == QD_TORCH ? fmax(in_f(rules, exact), 0x1p-23) : in_f(rules, exact);
     *z = zero_point(rules, symmetric, lo, exact, *s);
-    if (rules->profile == QD_ONNX && exact < ldexp(1, formats[precision].least_exponent)) {
+    if (is_onnx(rules->profile) && exact < ldexp(1, formats[precision].least_exponent)) {
         *s = 1;
         *z = 0;
     }

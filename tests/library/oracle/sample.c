@@ -286,7 +286,7 @@ void sample_init(sample *s, uint64_t seed, trial_size size) {
     *s = (sample){.random = seed * 0x9e3779b97f4a7c15U + size, .first_bad = -1};
     qd_job *job = &s->job;
     job->direction = PICK(s, qd_direction, QD_QUANTIZE, QD_QUANTIZE, QD_DEQUANTIZE, QD_FAKE_QUANTIZE);
-    job->profile = s->rules.profile = PICK(s, qd_profile, QD_ONNX, QD_TORCH, QD_TFLITE);
+    job->profile = s->rules.profile = PICK(s, qd_profile, QD_ONNX, QD_TORCH, QD_TFLITE, QD_ONNX_1_31);
     job->packed = !one_in(s, 3);
     job->measure = job->direction != QD_DEQUANTIZE && one_in(s, 3);
     job->output_dtype = s->rules.real = any_real(s);

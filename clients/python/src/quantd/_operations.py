@@ -44,7 +44,7 @@ class QuantizeOptions(TypedDict, total=False):
 
     type: Parameters in MLIR's notation.
     model: NAME, NAME@VERSION or NAME@LABEL. Each tensor is resolved by its name.
-    profile: onnx, torch or tflite. Default: the model's, or else onnx.
+    profile: onnx, onnx-1.31, torch or tflite. Default: the model's, or else onnx.
     packed: Pack 2- and 4-bit codes.
     nan: "zero" takes a NaN as 0. Default: "error".
     allow_missing: Pass tensors that the model does not know through unchanged.
