@@ -87,7 +87,7 @@ typedef long long lanes __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
 constexpr int LINE = 64;
 constexpr int IN_A_LINE = LINE / sizeof(lanes);
 
-static inline void store(lanes *place, lanes value, bool) {
+static inline void store(lanes *place, lanes value, [[maybe_unused]] bool bypass_cache) {
 #ifdef __x86_64__
     if (bypass_cache) {
         for (size_t i = 0; i < sizeof(lanes) / 16; i++)

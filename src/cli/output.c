@@ -197,7 +197,9 @@ static bool sync_path(const char *path) {
     if (descriptor < 0)
         return false;
     const bool is_synced = fsync(descriptor) == 0 || errno == EINVAL;
+    const int cause = errno;
     close(descriptor);
+    errno = cause;
     return is_synced;
 }
 

@@ -72,6 +72,7 @@ qd_code qd_model_export(const qd_model *model, const Quantd__V1__ExportRequest *
     qd_buffer file = {.arena = arena};
     ProtobufCMessage *message = nullptr;
     QD_TRY(qd_export_flatten(&export));
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): each format has one of the two
     QD_TRY(format->to_text ? format->to_text(&export, &file) : format->to_message(&export, &message));
     QD_TRY(qd_faults_finish(&export.refused, QD_FAILED_PRECONDITION, error,
                             "the format %s cannot hold all of %s", format->name, model->id));

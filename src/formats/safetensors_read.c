@@ -140,7 +140,7 @@ static qd_code attach_params(const header *file, entry *item, const Quantd__V1__
                           message->dtype, qd_shape_text(&tensor->shape).text,
                           qd_safetensors_dtype(stored.dtype), qd_shape_text(&stored.shape).text);
     qd_params *params = tensor->params;
-    int64_t zero_points;
+    int64_t zero_points = 0;
     QD_TRY(claim(file, item, QD_SCALE_SUFFIX, &params->scales, &params->count));
     QD_TRY(claim(file, item, QD_ZERO_POINT_SUFFIX, &params->zero_points, &zero_points));
     if (zero_points != params->count)

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     alignas(64) char columns[QD_CHUNK_BYTES + QD_MAX_LANES * sizeof(float)];
-    alignas(64) char scratch[QD_CHUNK_BYTES + QD_COLUMNS * QD_MAX_LANES * sizeof(double) + 64];
+    alignas(64) char scratch[QD_CHUNK_BYTES + sizeof(double) * QD_COLUMNS * QD_MAX_LANES + 64];
     int64_t rows; /* a multiple of QD_ROW_GROUP */
 } qd_chunk;
 

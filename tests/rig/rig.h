@@ -31,8 +31,8 @@ typedef struct {
     const char *query; /* "a=1&b=2", with the route's segments, and nothing encoded */
     rig_bytes body;
     int media, reply_media; /* indexes in qd_media_types */
-    bool is_rpc, is_gzipped;
     size_t part; /* a tensor file is fed in parts of this size; 0: whole, and with its size known */
+    bool is_rpc, is_gzipped;
     bool spools; /* the elements of a reply in a tensor file wait on disk */
 } rig_request;
 

@@ -40,8 +40,8 @@ STAGE void spread_doubles(const double *source, const qd_tile *tile, int64_t fir
 STAGE int64_t zero_nans(double *values, int64_t count) {
     int64_t nans = 0;
     for (int64_t i = 0; i < count; i++) {
-        nans += values[i] != values[i];
-        values[i] = values[i] != values[i] ? 0 : values[i];
+        nans += isnan(values[i]) != 0;
+        values[i] = isnan(values[i]) ? 0 : values[i];
     }
     return nans;
 }

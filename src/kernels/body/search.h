@@ -6,7 +6,7 @@
 #include "kernels/body/solve.h"
 
 /* Left as a loop, which the compiler vectorises. */
-#define EACH_COLUMN(i) _Pragma("GCC unroll 1") for (int i = 0; (i) < QD_COLUMNS; (i)++)
+#define EACH_COLUMN(i) _Pragma("GCC unroll 1") for (int(i) = 0; (i) < QD_COLUMNS; (i)++)
 
 STAGE float within(float value, float least, float greatest) {
     value = value > least ? value : least;
@@ -124,7 +124,7 @@ static void try_all(const qd_arithmetic *how, const qd_search *search, const flo
                 try_lanes(has_float_codes, how, values + lane, rows,
                           load(search->trials[trial].scales + lane),
                           load(search->trials[trial].zero_points + lane), found);
-                qd_sums *own = sums + trial * QD_SUMS_OF_A_TRIAL;
+                qd_sums *own = sums + (ptrdiff_t)trial * QD_SUMS_OF_A_TRIAL;
                 store_sum(found[QD_MISSES], own[QD_MISSES] + lane);
                 store_sum(found[QD_PRODUCTS], own[QD_PRODUCTS] + lane);
                 store_sum(found[QD_STEPS], own[QD_STEPS] + lane);
