@@ -165,9 +165,8 @@ def test_damaged_text_is_read_as_protoc_does(daemon, name, model_type):
         text = text_format.MessageToString(
             random_model(rng, model_type), as_one_line=True, use_short_repeated_primitives=True
         )
-        assert_read_as_protoc_does(
-            daemon, name, damaged(rng, text.encode(), [bytes([c]) for c in b"{}<>[]:;,-.0exf#'\"\\ \n"])
-        )
+        pieces = [bytes([c]) for c in b"{}<>[]:;,-.0exf#'\"\\ \n"]
+        assert_read_as_protoc_does(daemon, name, damaged(rng, text.encode(), pieces) + b"\n")
 
 
 def test_text_tokens_are_read_as_protoc_does(daemon, name):

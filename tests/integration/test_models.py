@@ -126,17 +126,17 @@ def test_random_documents_resolve_as_the_rules_say(model, seed):
     assert reply["missing"] == [name for name, entry in expected if entry is None]
 
 
-@pytest.mark.parametrize("engine", ["", "(*NO_JIT)"])
-def test_a_match_that_runs_out_of_steps_is_an_error_not_a_miss(model, engine):
-    model.put([{"name_regex": f"{engine}^(a|aa)+$", "skip": True}, {"name_regex": ".", "skip": True}]).ok()
+@pytest.mark.parametrize("option", ["", "(*NO_JIT)"])
+def test_a_match_that_runs_out_of_steps_is_an_error_not_a_miss(model, option):
+    model.put([{"name_regex": f"{option}^(a|aa)+$", "skip": True}, {"name_regex": ".", "skip": True}]).ok()
     model.resolve("a" * 80 + "b", allow_missing=True).fails(*PRECONDITION, "entries[0]", "match limit")
     assert model.tensors("aab")[0]["entry"] == 1
 
 
-@pytest.mark.parametrize("engine", ["", "(*NO_JIT)"])
-def test_a_regex_means_the_same_as_machine_code_and_interpreted(model, engine):
+@pytest.mark.parametrize("option", ["", "(*NO_JIT)"])
+def test_a_regex_means_the_same_as_machine_code_and_interpreted(model, option):
     model.put(
-        [{"name_regex": engine + regex, "skip": True} for regex in ("(*NOTEMPTY)z*", r"^(\w|\.)+$")]
+        [{"name_regex": option + regex, "skip": True} for regex in ("(*NOTEMPTY)z*", r"^(\w|\.)+$")]
     ).ok()
     assert [resolved["entry"] for resolved in model.tensors("z", "a", "a." * 2000)] == [0, 1, 1]
 

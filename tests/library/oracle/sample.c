@@ -102,7 +102,7 @@ static int32_t owner_of(const sample *s, int64_t index) {
     int64_t owner = 0, stride = 1;
     for (int axis = s->blocks.rank - 1; axis >= 0; axis--) {
         const int64_t size = s->job.shape.dims[axis],
-                      block = s->blocks.dims[axis] ? s->blocks.dims[axis] : size;
+                      block = s->blocks.dims[axis] ? s->blocks.dims[axis] : size + !size;
         owner += index % size / block * stride;
         stride *= (size + block - 1) / block;
         index /= size;
