@@ -1,5 +1,5 @@
-# Any Debian or Ubuntu image whose gcc is version 16 or later will do.
-ARG BASE_IMAGE=debian:forky-slim
+# Any Debian 12+ image will do, and any Ubuntu that has GCC 16 or Clang 22.
+ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /source

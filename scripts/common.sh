@@ -7,15 +7,22 @@ install_packages() {
     "$root/scripts/install-packages" "$@"
 }
 
+# Stable distributions lag behind: there the compiler is Debian's Clang 22, and CMake comes from PyPI.
+find_toolchain() {
+    if [[ ! ${CC:-} ]] && (($(cc -dumpversion | cut -d. -f1) < 16)); then
+        install_packages clang
+        export CC=clang-22
+    fi
+    cmake -P /dev/stdin <<<'cmake_minimum_required(VERSION 4.4)' &>/dev/null && return
+    (QUANTD_VENV='' use_python "$root/.venv-cmake" "$root/cmake/requirements.txt")
+    mkdir -p "$root/.venv-cmake/tools" # without its Python, which would hide that of the tests
+    ln -sf ../bin/{cmake,cpack,ctest} "$root/.venv-cmake/tools"
+    PATH=$root/.venv-cmake/tools:$PATH
+}
+
 # configure FOLDER [CMAKE FLAG]...
 configure() {
-    # Distributions lag behind, so a CMake that is missing or too old comes from PyPI.
-    if ! cmake -P /dev/stdin <<<'cmake_minimum_required(VERSION 4.4)' &>/dev/null; then
-        (QUANTD_VENV='' use_python "$root/.venv-cmake" "$root/cmake/requirements.txt")
-        mkdir -p "$root/.venv-cmake/tools" # without its Python, which would hide that of the tests
-        ln -sf ../bin/{cmake,cpack,ctest} "$root/.venv-cmake/tools"
-        PATH=$root/.venv-cmake/tools:$PATH
-    fi
+    find_toolchain
     CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$@" --log-level=WARNING ${CI:+-DCMAKE_COMPILE_WARNING_AS_ERROR=ON} >/dev/null
 }
 

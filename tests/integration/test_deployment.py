@@ -148,24 +148,22 @@ def test_a_clone_installs_and_is_no_longer_needed(tmp_path):
 
 @pytest.fixture(scope="module")
 def containers(tmp_path_factory):
-    """buildah with a store of its own. `make_base` puts a bare release of Debian into it."""
+    """buildah with a store of its own, which holds "base": this machine's distribution, bare."""
     if os.geteuid() != 0:
         pytest.skip("needs root")
     folder = tmp_path_factory.mktemp("containers")
     buildah = ["env", "BUILDAH_ISOLATION=chroot", "BUILDAH_FORMAT=docker", "buildah", "--storage-driver=vfs"]
     buildah += [f"--root={folder}/root", f"--runroot={folder}/run"]
-
-    def make_base(release):
-        run("mmdebstrap", "--quiet", "--variant=minbase", release, folder / "base.tar")
-        container = run(*buildah, "from", "scratch")
-        run(*buildah, "add", container, folder / "base.tar")
-        run(*buildah, "commit", "--quiet", "--rm", container, release)
-        return release
+    release = run("sh", "-c", ". /etc/os-release && echo $VERSION_CODENAME")
+    run("mmdebstrap", "--quiet", "--variant=minbase", release, folder / "base.tar")
+    container = run(*buildah, "from", "scratch")
+    run(*buildah, "add", container, folder / "base.tar")
+    run(*buildah, "commit", "--quiet", "--rm", container, "base")
 
     def start(image, *flags):
         return [*buildah, "run", *flags, run(*buildah, "from", "--pull-never", image), "--"]
 
-    yield SimpleNamespace(buildah=buildah, make_base=make_base, start=start)
+    yield SimpleNamespace(buildah=buildah, start=start)
     shutil.rmtree(folder)
 
 
@@ -182,8 +180,7 @@ def terminate_listener(path):
 @needs_full
 def test_the_deb_on_a_bare_system(containers, tmp_path):
     run("cpack", "-B", tmp_path, cwd=BUILD)
-    base = containers.make_base(run("sh", "-c", ". /etc/os-release && echo $VERSION_CODENAME"))
-    inside = containers.start(base, f"--volume={tmp_path}:/mnt")
+    inside = containers.start("base", f"--volume={tmp_path}:/mnt")
     install = "apt-get -qq install -y --reinstall /mnt/quantd_*.deb"
     port, settings = free_port(), "/etc/quantd/quantd.conf"
     run(*inside, "sh", "-ec", f"apt-get -qq update; {install}; echo listen = 127.0.0.1:{port} >>{settings}")
@@ -203,12 +200,9 @@ def test_the_deb_on_a_bare_system(containers, tmp_path):
 
 @needs_full
 def test_the_image(containers, tmp_path):
-    base = containers.make_base(re.search(r"BASE_IMAGE=debian:(\w+)", (ROOT / "Dockerfile").read_text())[1])
     trusted = os.environ.get("PIP_CERT")  # by a mirror of PyPI
     trust = [f"--volume={trusted}:/trusted.crt:ro", "--env=PIP_CERT=/trusted.crt"] if trusted else []
-    run(
-        *containers.buildah, "build", *trust, f"--build-arg=BASE_IMAGE=localhost/{base}", "--tag=quantd", ROOT
-    )
+    run(*containers.buildah, "build", *trust, "--build-arg=BASE_IMAGE=localhost/base", "--tag=quantd", ROOT)
     image = json.loads(run(*containers.buildah, "inspect", "--type=image", "quantd"))["Docker"]["config"]
     assert list(image["Volumes"]) == ["/var/lib/quantd"]
     data, temporary, port = tmp_path / "data", tmp_path / "tmp", free_port()
