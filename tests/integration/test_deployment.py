@@ -158,6 +158,9 @@ def containers(tmp_path_factory):
     run("mmdebstrap", "--quiet", "--variant=minbase", release, folder / "base.tar")
     container = run(*buildah, "from", "scratch")
     run(*buildah, "add", container, folder / "base.tar")
+    if trusted := os.environ.get("PIP_CERT"):  # for a mirror of PyPI
+        run(*buildah, "copy", container, trusted, "/trusted.crt")
+        run(*buildah, "config", "--env=PIP_CERT=/trusted.crt", container)
     run(*buildah, "commit", "--quiet", "--rm", container, "base")
 
     def start(image, *flags):
@@ -200,9 +203,7 @@ def test_the_deb_on_a_bare_system(containers, tmp_path):
 
 @needs_full
 def test_the_image(containers, tmp_path):
-    trusted = os.environ.get("PIP_CERT")  # by a mirror of PyPI
-    trust = [f"--volume={trusted}:/trusted.crt:ro", "--env=PIP_CERT=/trusted.crt"] if trusted else []
-    run(*containers.buildah, "build", *trust, "--build-arg=BASE_IMAGE=localhost/base", "--tag=quantd", ROOT)
+    run(*containers.buildah, "build", "--build-arg=BASE_IMAGE=localhost/base", "--tag=quantd", ROOT)
     image = json.loads(run(*containers.buildah, "inspect", "--type=image", "quantd"))["Docker"]["config"]
     assert list(image["Volumes"]) == ["/var/lib/quantd"]
     data, temporary, port = tmp_path / "data", tmp_path / "tmp", free_port()
