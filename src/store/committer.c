@@ -140,8 +140,8 @@ void qd_store_submit(qd_store *store, qd_batch *batch, void (*done)(void *argume
     pthread_mutex_lock(&committer->lock);
     *committer->end = batch;
     committer->end = &batch->next;
- pthread_cond_broadcast(&committer->changed); /* before the batch can be done, and the store closed */
- pthread_mutex_unlock(&committer->lock);
+    pthread_cond_broadcast(&committer->changed); /* before the batch can be done, and the store closed */
+    pthread_mutex_unlock(&committer->lock);
 }
 
 static void post(void *semaphore) {

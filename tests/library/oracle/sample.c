@@ -101,8 +101,8 @@ static void choose_layout(sample *s) {
 static int32_t owner_of(const sample *s, int64_t index) {
     int64_t owner = 0, stride = 1;
     for (int axis = s->blocks.rank - 1; axis >= 0; axis--) {
-        const int64_t size = s->job.shape.dims[axis],
-                      block = s->blocks.dims[axis] ? s->blocks.dims[axis] : size + !size;
+        const int64_t size = s->job.shape.dims[axis] ? s->job.shape.dims[axis] : 1,
+                      block = s->blocks.dims[axis] ? s->blocks.dims[axis] : size;
         owner += index % size / block * stride;
         stride *= (size + block - 1) / block;
         index /= size;
