@@ -3,19 +3,10 @@
 
 #include <math.h>
 
-typedef struct {
-    ProtobufCBuffer base;
-    qd_buffer *output;
-} sink;
-
-static void pour(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes) {
-    qd_buffer_add(((sink *)buffer)->output, bytes, size);
-}
-
 static void pack(const ProtobufCMessage *message, qd_buffer *output) {
-    sink into = {{pour}, output};
-    if (qd_buffer_room(output, protobuf_c_message_get_packed_size(message)))
-        protobuf_c_message_pack_to_buffer(message, &into.base);
+    char *room = qd_buffer_room(output, protobuf_c_message_get_packed_size(message));
+    if (room)
+        output->size += protobuf_c_message_pack(message, (uint8_t *)room);
 }
 
 /* protobuf-c takes -0.0 for a default and leaves it out. */
