@@ -264,10 +264,10 @@ qd_code qd_text_read(const ProtobufCMessageDescriptor *type, const void *bytes, 
     parser input = {.reader = {.arena = arena, .error = error}, .at = bytes, .token.arena = arena};
     QD_TRY(qd_reader_open_text(&input.reader, &input.at, &size));
     input.end = input.at + size;
-    const char *start = input.at;
     advance(&input, 0);
     const qd_code code = read_fields(&input, nullptr, type, '\0', message);
-    if (input.has_brace_in_comment && !memchr(start, '\n', size) && !memchr(start, '\r', size))
+    if (input.has_brace_in_comment && !memchr(input.reader.text, '\n', size) &&
+        !memchr(input.reader.text, '\r', size))
         return qd_invalid(error, "the text is one line, and a # comment swallows the rest of it; "
                                  "curl keeps line ends with --data-binary, but not with -d");
     QD_TRY(code);
