@@ -6,7 +6,7 @@ WORKDIR /source
 COPY scripts/install-packages scripts/
 RUN scripts/install-packages build package
 COPY . .
-RUN bash -c 'source scripts/common.sh; configure build; build build package'
+RUN scripts/package
 
 FROM ${BASE_IMAGE}
 COPY --from=build /source/build/quantd_*.deb /tmp/
