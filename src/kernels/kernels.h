@@ -14,6 +14,18 @@ constexpr int QD_GROUP = 64;         /* a tile holds a multiple of this many ele
 constexpr int QD_SHARED_BY_ALL = 62; /* as a tile's shift */
 constexpr int QD_AHEAD = 16384;      /* bytes to prefetch by, so that memory is never idle */
 constexpr int QD_BAD_INPUT = -1;
+constexpr int QD_FULL_PACE = 16;
+
+/* What a kernel prefetches while it works. Memory is busy only while something asks for it, so passes over
+ * the same elements share out the fetching of the next ones. */
+typedef struct {
+    uintptr_t next; /* may lie past the end of the data, where C allows no pointer */
+    int pace;       /* bytes to fetch for each QD_FULL_PACE that are read */
+} qd_fetch;
+
+static inline qd_fetch qd_fetch_ahead(const void *input, int64_t bytes) {
+    return (qd_fetch){(uintptr_t)input + (uintptr_t)bytes, QD_FULL_PACE};
+}
 
 /* What is the same for a whole tensor. */
 typedef struct {
@@ -36,7 +48,7 @@ typedef struct {
     const void *scales, *zero_points; /* as `read` gives them; null zero points are zeros */
     int shift;
     int64_t offset;
-    int64_t ahead;     /* bytes from the input in use to the input worth fetching */
+    qd_fetch fetch;
     bool bypass_cache; /* the output is large, and aligned to 16 bytes */
 } qd_tile;
 
@@ -48,6 +60,7 @@ typedef struct {
     bool symmetric, nan_is_zero;
     const void *input, *limit; /* all memory between the two may be read */
     int64_t rows, width, column, count, block;
+    qd_fetch fetch; /* beside the first row; the others follow `width` apart */
 } qd_span;
 
 /* For each block, how far its values reach below and above zero, in the kernels' precision. A symmetric span
@@ -125,6 +138,12 @@ typedef struct {
     /* The scales still want rounding to their dtype. Returns false if a reach is not finite. */
     bool (*solve)(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
                   double *scales, double *zero_points);
+
+    /* The same from a reach in f32, to scales of up to 32 bits and zero points of up to 16. It goes a group
+     * at a time, stops at the first with an extreme range, and returns how many it solved. For `fetch`, each
+     * counts as QD_FULL_PACE bytes. */
+    int64_t (*solve_usual)(const qd_range_rule *rule, qd_reach reach, int64_t count, void *scales,
+                           void *zero_points, qd_fetch fetch);
 
     /* The three steps of a round of the search. `sums` has QD_SUMS_OF_A_TRIAL entries for each trial. */
     void (*propose)(const qd_schedule *schedule, int round, qd_search *search);

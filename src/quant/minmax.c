@@ -11,6 +11,10 @@ constexpr int SOLVED_AT_ONCE = 256;
 constexpr int ROWS_AT_ONCE = 8;        /* more streams than this defeat prefetching, */
 constexpr int ELEMENTS_AT_ONCE = 4096; /* unless they lie this close together */
 
+/* Each step's share of the fetching goes by its share of the time. The rest is left for quantizing. */
+constexpr int REACH_PACE = 3;
+constexpr int FETCHED_PER_SCALE = 16; /* bytes, while it is solved */
+
 typedef struct {
     alignas(64) char below[WINDOW_BYTES + QD_MAX_LANES * sizeof(float)];
     alignas(64) char above[WINDOW_BYTES + QD_MAX_LANES * sizeof(float)];
@@ -23,6 +27,7 @@ typedef struct {
     int64_t first_scale, end_scale;
     int64_t first, end;
     reaches *found;
+    uintptr_t *fetched;
 } search;
 
 static void clear(const search *in) {
@@ -30,6 +35,12 @@ static void clear(const search *in) {
         (size_t)((in->end_scale - in->first_scale) * in->precision->bytes) + QD_MAX_LANES * sizeof(float);
     memset(in->found->below, 0, bytes);
     memset(in->found->above, 0, bytes);
+}
+
+static qd_fetch take_fetch(const search *in, int pace, int64_t bytes) {
+    const qd_fetch fetch = {*in->fetched, pace};
+    *in->fetched += bytes * pace / QD_FULL_PACE;
+    return fetch;
 }
 
 static void raise_reach(const search *in, int64_t index, int64_t scale, qd_span span) {
@@ -44,6 +55,10 @@ static void raise_reach(const search *in, int64_t index, int64_t scale, qd_span 
     span.limit = qd_slab_input(in->slab, in->slab->end);
     span.width = last->size;
     span.block = last->block;
+    span.fetch = span.rows > 1
+                     ? qd_fetch_ahead(span.input, QD_MAX(QD_AHEAD, span.rows * span.width * span.bytes))
+                 : in->fetched ? take_fetch(in, REACH_PACE, span.count * span.bytes)
+                               : qd_fetch_ahead(span.input, QD_AHEAD / 2);
     in->precision->raise_reach(&span, (qd_reach){in->found->below + offset, in->found->above + offset});
 }
 
@@ -158,13 +173,27 @@ static void find_reaches(const search *in) {
     pthread_mutex_destroy(&shared.lock);
 }
 
+/* Returns how many of the window's scales the quick kernel took. */
+static int64_t solve_usual(const search *in, const qd_range_rule *rule) {
+    const qd_params *params = &in->slab->plan->params;
+    if (rule->is_double || rule->scale_dtype == QD_F64 || qd_traits(params->zero_points.dtype)->bits > 16)
+        return 0;
+    const int64_t count = in->end_scale - in->first_scale;
+    return in->slab->kernels->solve_usual(
+        rule, (qd_reach){in->found->below, in->found->above}, count,
+        (char *)params->scales.data + qd_dtype_bytes(params->scales.dtype, in->first_scale),
+        (char *)params->zero_points.data + qd_dtype_bytes(params->zero_points.dtype, in->first_scale),
+        in->fetched ? take_fetch(in, FETCHED_PER_SCALE, count * QD_FULL_PACE) : (qd_fetch){});
+}
+
 static bool solve(const search *in) {
     const qd_plan *plan = in->slab->plan;
     const qd_params *params = &plan->params;
     const qd_kernels *kernels = in->slab->kernels;
     const qd_range_rule rule = {plan->job.profile, plan->job.dtype == QD_F64, plan->symmetric,
                                 params->storage, params->scales.dtype};
-    for (int64_t scale = in->first_scale; scale < in->end_scale; scale += SOLVED_AT_ONCE) {
+    for (int64_t scale = in->first_scale + solve_usual(in, &rule); scale < in->end_scale;
+         scale += SOLVED_AT_ONCE) {
         const int64_t count = QD_MIN(in->end_scale - scale, SOLVED_AT_ONCE);
         double below[SOLVED_AT_ONCE], above[SOLVED_AT_ONCE], scales[SOLVED_AT_ONCE],
             zero_points[SOLVED_AT_ONCE];
@@ -182,11 +211,12 @@ static bool solve(const search *in) {
     return true;
 }
 
-static bool compute(const qd_slab *slab, int64_t first, int64_t end, int64_t first_scale, int64_t end_scale) {
+static bool compute(const qd_slab *slab, int64_t first, int64_t end, int64_t first_scale, int64_t end_scale,
+                    uintptr_t *fetched) {
     const qd_precision *precision =
         slab->plan->job.dtype == QD_F64 ? &slab->kernels->f64 : &slab->kernels->f32;
     reaches found;
-    search in = {slab, precision, first_scale, first_scale, first, end, &found};
+    search in = {slab, precision, first_scale, first_scale, first, end, &found, fetched};
     for (; in.first_scale < end_scale; in.first_scale = in.end_scale) {
         in.end_scale = QD_MIN(end_scale, in.first_scale + WINDOW_BYTES / precision->bytes);
         if (first < end)
@@ -199,11 +229,11 @@ static bool compute(const qd_slab *slab, int64_t first, int64_t end, int64_t fir
     return true;
 }
 
-bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end) {
+bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched) {
     const qd_layout *layout = &slab->plan->layout;
-    return compute(slab, first, end, qd_layout_scale(layout, first), qd_layout_scale(layout, end));
+    return compute(slab, first, end, qd_layout_scale(layout, first), qd_layout_scale(layout, end), fetched);
 }
 
 void qd_minmax_of_nothing(const qd_slab *slab) {
-    compute(slab, 0, 0, 0, slab->plan->params.count);
+    compute(slab, 0, 0, 0, slab->plan->params.count, nullptr);
 }

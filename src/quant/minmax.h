@@ -4,8 +4,9 @@
 #include "quant/slab.h"
 
 /* Writes those of the whole bands from `first` up to `end` into the plan's arrays, using the slab's executor.
- * Returns false if a value there is not finite. */
-bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end);
+ * Returns false if a value there is not finite. If the bands are in the cache, `fetched` is the address up to
+ * which what follows them has been asked for, and moves on; or else null. */
+bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched);
 
 /* Writes those of a tensor with no elements. */
 void qd_minmax_of_nothing(const qd_slab *slab);

@@ -26,7 +26,7 @@ typedef struct {
     qd_arithmetic how;
     const qd_precision *precision;
     qd_schedule schedule;
-    int64_t ahead, cost;
+    int64_t cost;
     bool bypass_cache;
     bool parts_compute_scales;
     int64_t first, end;
@@ -73,7 +73,7 @@ static bool apply_tile(const task *job, const qd_tile *tile, qd_tally *tally) {
     if (asked->direction == QD_QUANTIZE) {
         there_and_back.input = tile->output;
         there_and_back.output = fakes;
-        there_and_back.ahead = 0;
+        there_and_back.fetch = qd_fetch_ahead(tile->output, 0);
         job->precision->apply[QD_DEQUANTIZE](&job->how, &there_and_back);
         there_and_back.input = tile->input;
     }
@@ -93,7 +93,8 @@ static bool apply_last_tile(const task *job, const qd_tile *tile, qd_tally *tall
                            .output = output,
                            .count = QD_GROUP,
                            .scales = tile->scales,
-                           .zero_points = tile->zero_points};
+                           .zero_points = tile->zero_points,
+                           .fetch = tile->fetch};
     if (!apply_tile(job, &group, tally))
         return false;
     const size_t output_bits = (size_t)(tile->count * qd_traits(plan->output_dtype)->bits);
@@ -103,7 +104,9 @@ static bool apply_last_tile(const task *job, const qd_tile *tile, qd_tally *tall
     return true;
 }
 
-static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
+/* Without a `fetch`, the input is fetched a little before it is used. */
+static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_fetch *fetch,
+                  qd_tally *tally) {
     const qd_slab *slab = &job->slab;
     const int64_t most = slab->plan->job.measure ? MEASURED_AT_ONCE : end - first;
     for (qd_tile tile; first < end; first += tile.count) {
@@ -111,7 +114,9 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
         tile.input = qd_slab_input(slab, first);
         tile.output = slab->output + qd_dtype_bytes(slab->plan->output_dtype, first - slab->first);
         /* A scale for each element takes up room in L1. */
-        tile.ahead = job->ahead == QD_AHEAD && tile.shift == 0 ? QD_AHEAD / 2 : job->ahead;
+        tile.fetch = fetch ? *fetch : qd_fetch_ahead(tile.input, tile.shift == 0 ? QD_AHEAD / 4 : QD_AHEAD);
+        if (fetch)
+            fetch->next += qd_dtype_bytes(slab->plan->job.dtype, tile.count) * fetch->pace / QD_FULL_PACE;
         tile.bypass_cache = job->bypass_cache && (uintptr_t)tile.output % 16 == 0;
         if (!(tile.count < QD_GROUP ? apply_last_tile(job, &tile, tally) : apply_tile(job, &tile, tally)))
             return false;
@@ -119,26 +124,32 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
     return true;
 }
 
-static bool compute(const task *job, const qd_slab *slab, int64_t first, int64_t end) {
-    if (!qd_minmax(slab, first, end))
+static bool compute(const task *job, const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched) {
+    if (!qd_minmax(slab, first, end, fetched))
         return false;
     if (slab->plan->searches)
         qd_mse(slab, &job->how, &job->schedule, first, end);
     return true;
 }
 
+/* While some bands are worked on in the cache, the next ones are fetched, if they will fit. */
 static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
     const qd_plan *plan = job->slab.plan;
     const int64_t first_scale = qd_layout_scale(&plan->layout, first);
     /* The last elements of some bands wait for the next ones, so that tiles stay whole groups. */
     for (int64_t computed = first; computed < end;) {
         const int64_t next = qd_plan_cut_after(plan, QD_MIN(computed + BANDS_AT_ONCE, end));
-        if (!compute(job, &job->slab, computed, next))
+        const int64_t bytes = (int64_t)qd_dtype_bytes(plan->job.dtype, next - computed);
+        const bool fits = bytes <= CACHED_BYTES;
+        const uintptr_t following = (uintptr_t)qd_slab_input(&job->slab, next);
+        qd_fetch fetch = {.next = following};
+        if (!compute(job, &job->slab, computed, next, fits ? &fetch.next : nullptr))
             return false;
+        fetch.pace = (int)QD_MAX(QD_FULL_PACE - (int64_t)(fetch.next - following) * QD_FULL_PACE / bytes, 0);
         computed = next;
         const int64_t ready = computed == end ? end : computed - (computed - first) % QD_GROUP;
         qd_walk_confine(walk, first_scale, qd_layout_scale(&plan->layout, computed));
-        if (!apply(job, walk, first, ready, tally))
+        if (!apply(job, walk, first, ready, fits ? &fetch : nullptr, tally))
             return false;
         first = ready;
     }
@@ -161,7 +172,7 @@ static void run_part(void *argument, size_t part) {
         if (plan->computes_scales)
             qd_walk_confine(&walk, qd_layout_scale(&plan->layout, job->first),
                             qd_layout_scale(&plan->layout, job->end));
-        done = apply(job, &walk, first, end, &tally);
+        done = apply(job, &walk, first, end, nullptr, &tally);
     }
     if (job->bypass_cache)
         job->slab.kernels->fence();
@@ -194,19 +205,10 @@ static bool run_parts(task *job, int64_t first, int64_t end, qd_executor *execut
 static bool run_long_bands(task *job, const qd_slab *slab, qd_tally *tally) {
     for (int64_t first = slab->first, end; first < slab->end; first = end) {
         end = qd_plan_cut_after(slab->plan, first + 1);
-        if (!compute(job, slab, first, end) || !run_parts(job, first, end, slab->executor, tally))
+        if (!compute(job, slab, first, end, nullptr) || !run_parts(job, first, end, slab->executor, tally))
             return false;
     }
     return true;
-}
-
-/* While some bands are quantized from the cache, the next ones are fetched, if they will fit. */
-static int64_t prefetch_distance(const qd_plan *plan) {
-    if (!plan->computes_scales)
-        return QD_AHEAD;
-    const int64_t bytes =
-        (int64_t)qd_dtype_bytes(plan->job.dtype, QD_MAX(qd_layout_band(&plan->layout), BANDS_AT_ONCE));
-    return bytes <= CACHED_BYTES ? bytes : QD_AHEAD;
 }
 
 static bool run_slab(const qd_slab *slab, qd_tally *tally) {
@@ -218,7 +220,7 @@ static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     const bool fits_f32 =
         job.how.real != QD_F64 && job.how.code_bits <= 16 && plan->params.storage.bits <= 16;
     job.precision = fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64;
-    job.ahead = prefetch_distance(plan);
+
     job.bypass_cache = !plan->job.measure &&
                        qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;
     if (plan->searches)

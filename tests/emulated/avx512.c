@@ -24,6 +24,8 @@
 #undef _mm512_srai_epi32
 #undef _mm512_roundscale_ps
 #undef _mm512_madd_epi16
+#undef _mm512_cmpeq_epi16_mask
+#undef _mm512_cvtps_epi32
 
 typedef int32_t signed_lanes __attribute__((vector_size(64)));
 typedef uint8_t byte_lanes __attribute__((vector_size(16)));
@@ -38,6 +40,8 @@ typedef uint8_t byte_lanes __attribute__((vector_size(16)));
     _mm256_setr_m128i(_mm256_cvtps_ph((__m256)LOW(a), mode), _mm256_cvtps_ph((__m256)HIGH(a), mode))
 #define _mm512_cvtepi32_ps(a) __builtin_convertvector((signed_lanes)(a), simde__m512)
 #define _mm512_cvtepi32_epi8(a) (__m128i) __builtin_convertvector((signed_lanes)(a), byte_lanes)
+#define _mm512_cvtps_epi32(a) JOIN(_mm256_cvtps_epi32((__m256)LOW(a)), _mm256_cvtps_epi32((__m256)HIGH(a)))
+#define _mm512_cmpeq_epi16_mask(a, b) (_mm512_cmpge_epi16_mask(a, b) & _mm512_cmpge_epi16_mask(b, a))
 #define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its alias has the wrong arguments */
 #define _mm512_roundscale_ps(a, mode) \
     (simde__m512) JOIN(_mm256_round_ps((__m256)LOW(a), mode), _mm256_round_ps((__m256)HIGH(a), mode))

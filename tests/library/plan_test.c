@@ -5,6 +5,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const double one = 1;
 static qd_error error;
@@ -200,6 +201,29 @@ START_TEST(a_search_of_one_mebibyte_is_shared_out) {
     ck_assert_int_eq(passes, 1);
 }
 
+/* From 8 MiB of output on, stores bypass the cache. */
+START_TEST(a_large_output_is_that_of_its_halves) {
+    const int bits = 4 << _i % 2;
+    const int64_t count = (int64_t)(8 << 20) * 8 / bits;
+    const double scale = 0.37;
+    const qd_params params = per_tensor(bits, &scale);
+    uint16_t *values = malloc((size_t)count * 2);
+    char *whole = malloc(8 << 20), *halves = malloc(8 << 20);
+    ck_assert(values && whole && halves);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (uint16_t)((uint64_t)i * 2654435761U >> 8 & 0xc3ff);
+    ASSERT_OK(qd_isa_cap(_i / 2 ? "avx512" : "avx2", &error));
+    ASSERT_OK(
+        run((qd_job){QD_QUANTIZE, QD_F16, {1, {count}}, .params = &params, .packed = true}, values, whole));
+    for (int64_t half = 0; half < 2; half++)
+        ASSERT_OK(qd_plan_run(&plan, half * count / 2, (half + 1) * count / 2, values + half * count / 2,
+                              halves + half * (4 << 20), nullptr, &tally, &error));
+    ck_assert(memcmp(whole, halves, 8 << 20) == 0);
+    free(values);
+    free(whole);
+    free(halves);
+}
+
 START_TEST(the_instruction_set_can_be_capped) {
     ASSERT_OK(qd_isa_cap("scalar", &error));
     ck_assert_str_eq(qd_isa(), "scalar");
@@ -217,5 +241,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_range_follows_its_profile, 0, QD_PROFILE_COUNT);
     tcase_add_loop_test(tests, a_scheme_of_one_band_takes_two_passes_on_threads, 0, 2);
     tcase_add_loop_test(tests, a_search_of_one_mebibyte_is_shared_out, 0, 2);
+    tcase_add_loop_test(tests, a_large_output_is_that_of_its_halves, 0, 4);
     tcase_add_test(tests, the_instruction_set_can_be_capped);
 }

@@ -1,10 +1,10 @@
-/* Quantize, dequantize and fake-quantize in f32. One loop takes a group of vectors through every stage while
- * it stays in registers, so loads, arithmetic and stores overlap. Each stage picks its variant by a branch
- * that goes the same way for the whole tensor. */
+/* Quantize, dequantize and fake-quantize in f32, but for what narrow.h takes. One loop takes a group of
+ * vectors through every stage while it stays in registers, so loads, arithmetic and stores overlap. Each
+ * stage picks its variant by a branch that goes the same way for the whole tensor. */
 #pragma once
 
 #include "kernels/body/float8.h"
-#include "kernels/body/stages.h"
+#include "kernels/body/narrow.h"
 
 /* Adding this to an f32 of modest size rounds it to a whole number, ties to even, and leaves that number in
  * the low bits. Larger ones keep their order. The rest is integer work, for which processors have more units.
@@ -12,79 +12,10 @@
 #define SHIFTER 0x1.8p23F
 #define SHIFTER_BITS 0x4b400000U
 
-/* Where a group's scales and zero points are. Each is loaded where it is used, to spare registers. */
-typedef struct {
-    const char *scales, *zero_points;
-    bool are_shared; /* by the lanes of a vector */
-    int64_t indexes[VECTORS];
-} parameters;
-
-STAGE parameters parameters_at(const qd_tile *tile, bool shares, int64_t index) {
-    parameters group = {tile->scales, tile->zero_points, shares, {}};
-    EACH (v)
-        group.indexes[v] = group.are_shared
-                               ? (tile->offset + index + (v * LANES & -QD_MAX_LANES)) >> tile->shift
-                               : index + v * LANES;
-    return group;
-}
-
-STAGE words parameter(const parameters *group, const char *source, int64_t v) {
-    if (!group->are_shared)
-        return load_words(source + group->indexes[v] * 4);
-    uint32_t value;
-    memcpy(&value, source + group->indexes[v] * 4, sizeof value);
-    return splat_word(value);
-}
-
-STAGE floats scales_of(const parameters *group, int64_t v) {
-    return from_bits(parameter(group, group->scales, v));
-}
-
 STAGE void add_zero_points(const parameters *group, int sign, words *codes) {
     if (group->zero_points)
         EACH (v)
             codes[v] += (uint32_t)sign * parameter(group, group->zero_points, v);
-}
-
-STAGE words greatest_of(const words *values) {
-    return signed_maximum(signed_maximum(values[0], values[1]), signed_maximum(values[2], values[3]));
-}
-
-STAGE bool admit_nans(bool nan_is_zero, floats *values) {
-    if (__builtin_expect(!any(either_is_nan(values[0], values[1]), either_is_nan(values[2], values[3])), 1))
-        return true;
-    EACH (v)
-        values[v] = without_nan(values[v]);
-    return nan_is_zero;
-}
-
-/* torch multiplies by the reciprocal, where there is one. */
-STAGE void times_reciprocals(const parameters *group, floats *values) {
-    words reciprocals[VECTORS];
-    EACH (v)
-        reciprocals[v] = bits_of(1 / scales_of(group, v));
-    const words infinity = bits_of(splat(INFINITY));
-    const mask overflows = equal(greatest_of(reciprocals), infinity);
-    if (__builtin_expect(any(overflows, overflows), 0))
-        EACH (v)
-            values[v] = choose(equal(reciprocals[v], infinity), values[v] / scales_of(group, v),
-                               values[v] * from_bits(reciprocals[v]));
-    else
-        EACH (v)
-            values[v] *= from_bits(reciprocals[v]);
-}
-
-/* The largest f32 below a half carries a tie over, and nothing less than a tie. */
-STAGE floats round_away(floats values) {
-    return round_to_zero(values + with_sign_of(values, splat(0x1.fffffep-2F)));
-}
-
-STAGE void divide(qd_profile profile, const parameters *group, floats *values) {
-    if (profile == QD_TORCH)
-        times_reciprocals(group, values);
-    else
-        EACH (v)
-            values[v] /= scales_of(group, v);
 }
 
 /* What codes must lie within. */
@@ -163,19 +94,18 @@ STAGE int64_t sum_of_lanes(words counts) {
 }
 
 /* Both structs come by value, so that no store can change them. */
-STAGE int64_t apply(qd_direction direction, bool shares, qd_arithmetic how, qd_tile tile) {
+STAGE int64_t apply(qd_direction direction, sharing shared, qd_arithmetic how, qd_tile tile) {
     bounds limits = bounds_of(&how, direction == QD_DEQUANTIZE ? 0 : SHIFTER_BITS);
     const int real_bits = how.real == QD_F32 ? 32 : 16;
-    const int input_step = (direction == QD_DEQUANTIZE ? how.code_bits : real_bits) * VECTORS * LANES / 8;
-    const int output_step = (direction == QD_QUANTIZE ? how.code_bits : real_bits) * VECTORS * LANES / 8;
+    const int input_step = (direction == QD_DEQUANTIZE ? how.code_bits : real_bits) * GROUP / 8;
+    const int output_step = (direction == QD_QUANTIZE ? how.code_bits : real_bits) * GROUP / 8;
     const char *input = tile.input;
     char *output = tile.output;
-    for (int64_t index = 0; index < tile.count; index += (int64_t)VECTORS * LANES) {
-        const parameters group = parameters_at(&tile, shares, index);
+    for (int64_t index = 0; index < tile.count; index += GROUP) {
+        const parameters group = parameters_at(&tile, shared, index);
         floats values[VECTORS];
         words codes[VECTORS];
-        for (int line = 0; line < input_step; line += CACHE_LINE)
-            prefetch(input, tile.ahead + line);
+        fetch_beside(&tile.fetch, input_step);
         if (direction == QD_DEQUANTIZE) {
             decode(&how, &group, &limits, input, values);
         } else {
@@ -210,11 +140,16 @@ STAGE int64_t apply_in_own_loop(qd_direction direction, qd_arithmetic how, qd_ti
     int64_t result = 0;
     AS_CONSTANT (power, 0, 4, width)
         AS_CONSTANT (is_f32, false, true, real == QD_F32)
-            AS_CONSTANT (shares, false, true, tile.shift != 0) {
+            AS_CONSTANT (shared, BY_NONE, BY_VECTOR, tile.shift != 0) {
                 how.has_float_codes = power == 0;
                 how.code_bits = power == 0 ? 8 : 1 << power;
                 how.real = is_f32 ? QD_F32 : real == QD_F16 ? QD_F16 : QD_BF16;
-                result = apply(direction, shares, how, tile);
+                if (direction != QD_QUANTIZE || how.has_float_codes || how.code_bits > 8)
+                    result = apply(direction, shared, how, tile);
+                else if (shared && (tile.offset | (int64_t)1 << tile.shift) % GROUP == 0)
+                    result = quantize_narrow(BY_GROUP, how, tile);
+                else
+                    result = quantize_narrow(shared, how, tile);
             }
     return result;
 }

@@ -14,7 +14,7 @@ STAGE void read_rows_of(qd_dtype dtype, qd_span span, float *values, int64_t str
                 memset(padded, 0, sizeof padded);
                 source = memcpy(padded, source, (size_t)((const char *)span.limit - source));
             }
-            prefetch(source, span.width > span.count ? 2 * CACHE_LINE : QD_AHEAD * 2);
+            prefetch((uintptr_t)source + (span.width > span.count ? 2 * CACHE_LINE : QD_AHEAD * 2));
             store(values + index, without_nan(load_reals(dtype, source, 0)));
         }
 }

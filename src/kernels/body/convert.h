@@ -80,7 +80,7 @@ static void read_doubles(qd_dtype dtype, const void *data, int64_t first, int64_
 static void read_scales(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *singles) {
     float *restrict values = singles;
     for (; dtype != QD_F64 && count >= LANES; count -= LANES) {
-        prefetch(data, first * (dtype == QD_F32 ? 4 : 2) + QD_AHEAD / 4);
+        prefetch((uintptr_t)data + first * (dtype == QD_F32 ? 4 : 2) + QD_AHEAD / 4);
         store(values, load_reals(dtype, data, first));
         values += LANES;
         first += LANES;
@@ -114,13 +114,13 @@ static void read_integers(qd_dtype dtype, const void *data, int64_t first, int64
 
 /* Values that an f32 holds exactly can take the vectors' way to a 16-bit float. Returns how many did. */
 STAGE int64_t narrow_singles(qd_dtype dtype, char *output, int64_t count, const double *values) {
-    constexpr int AT_ONCE = VECTORS * LANES;
+
     int64_t done = 0;
-    for (; done + AT_ONCE <= count; done += AT_ONCE) {
-        float singles[AT_ONCE];
+    for (; done + GROUP <= count; done += GROUP) {
+        float singles[GROUP];
         int64_t inexact = 0;
 #pragma GCC unroll 1
-        for (int i = 0; i < AT_ONCE; i++) {
+        for (int i = 0; i < GROUP; i++) {
             singles[i] = (float)values[done + i];
             inexact |= -(int64_t)(singles[i] != values[done + i]);
         }

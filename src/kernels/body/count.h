@@ -72,7 +72,7 @@ STAGE void sort_as(qd_dtype dtype, bool sifts, const void *input, int64_t count,
 #pragma GCC unroll 4
         for (int64_t index = first; index < first + QD_MAX_LANES; index += LANES) {
             if (index == first)
-                prefetch(input, index * (dtype == QD_F32 ? 4 : 2) + QD_AHEAD / 2);
+                prefetch((uintptr_t)input + index * (dtype == QD_F32 ? 4 : 2) + QD_AHEAD / 2);
             if (counters)
                 add_lanes(sorted->slots + index, counters);
             words bits = bits_of(load_reals(dtype, input, index));

@@ -6,13 +6,17 @@
 
 #include <float.h>
 
+constexpr double TFLITE_LEAST_WIDTH = 1e-6;
+constexpr double TORCH_LEAST_SCALE = 0x1p-23;
+
 typedef struct {
     double qmin, qmax;
+    double steps;  /* between those */
     double middle; /* the symmetric zero point */
     double shift;  /* tflite derives unsigned codes from signed ones */
     double least_scale, greatest_scale;
     bool is_double;
-    bool may_overflow; /* the width of a range */
+    bool is_usual; /* no range is so narrow or so wide that a special case or a clamp applies */
 } rule_terms;
 
 STAGE rule_terms terms_of(const qd_range_rule *rule) {
@@ -22,6 +26,8 @@ STAGE rule_terms terms_of(const qd_range_rule *rule) {
     rule_terms terms = {
         .qmin = (double)storage->min,
         .qmax = (double)storage->max,
+        .steps = (double)(storage->max - storage->min),
+        .is_double = rule->is_double,
         .middle =
             rule->profile == QD_TORCH && is_unsigned && storage->bits < 8 ? floor(middle) : rint(middle),
         .shift = is_unsigned ? qd_power_of_two(storage->bits - 1) : 0,
@@ -36,65 +42,116 @@ STAGE rule_terms terms_of(const qd_range_rule *rule) {
     return terms;
 }
 
-/* Returns the zero point, before it is clamped. */
-STAGE double solve_one(qd_profile profile, bool symmetric, const rule_terms *terms, double lo, double hi,
-                       double *scale) {
-    const bool is_double = terms->is_double;
-    if (profile == QD_TFLITE) {
-        const double margin = !symmetric && hi - lo < 1e-6 ? 1e-6 : 0;
-        hi = symmetric ? greater(hi, 5e-7) : hi + margin;
-        lo = symmetric ? -hi : lo - margin;
+/* Returns the zero point. Neither that nor the scale is clamped yet. */
+STAGE double solve_one(qd_profile profile, bool symmetric, const rule_terms *terms, double below,
+                       double above, double *scale) {
+    const bool is_double = terms->is_double, is_usual = terms->is_usual;
+    if (profile == QD_TFLITE && !is_usual) {
+        const double margin = !symmetric && above + below < TFLITE_LEAST_WIDTH ? TFLITE_LEAST_WIDTH : 0;
+        above = symmetric ? greater(above, TFLITE_LEAST_WIDTH / 2) : above + margin;
+        below = symmetric ? above : below + margin;
     }
-    const double steps = terms->qmax - terms->qmin, largest = is_double ? DBL_MAX : FLT_MAX;
+    const double steps = terms->steps, largest = is_double ? DBL_MAX : FLT_MAX;
     const double width = in_precision(is_double || profile == QD_ONNX_1_31,
-                                      in_precision(is_double, hi) - in_precision(is_double, lo));
+                                      in_precision(is_double, above) + in_precision(is_double, below));
     const double step =
-        lesser(terms->may_overflow && width > largest ? hi / steps - lo / steps : width / steps, largest);
+        is_usual ? width / steps
+                 : lesser(width > largest ? above / steps + below / steps : width / steps, largest);
     *scale = in_precision(is_double, step);
     if (profile == QD_TORCH) {
-        *scale = greater(*scale, 0x1p-23);
-        return symmetric ? terms->middle : terms->qmin - rint(in_precision(is_double, lo / *scale));
+        *scale = is_usual ? *scale : greater(*scale, TORCH_LEAST_SCALE);
+        return symmetric ? terms->middle : terms->qmin + rint(in_precision(is_double, below / *scale));
     }
     if (profile == QD_TFLITE) {
-        const double from_shift = in_precision(is_double, (terms->qmin - terms->shift) - lo / *scale);
+        const double from_shift = in_precision(is_double, (terms->qmin - terms->shift) + below / *scale);
         return symmetric ? terms->middle : terms->shift + double_round_away(from_shift);
     }
-    const bool is_tiny = step < (is_double ? DBL_MIN : FLT_MIN);
-    const double zero_point = symmetric ? terms->middle : rint(terms->qmin - lo / step);
+    const bool is_tiny = !is_usual && step < (is_double ? DBL_MIN : FLT_MIN);
+    const double zero_point = symmetric ? terms->middle : rint(terms->qmin + below / step);
     *scale = is_tiny ? 1 : *scale;
     return is_tiny ? 0 : zero_point;
 }
 
-STAGE void solve_all(qd_profile profile, bool symmetric, rule_terms terms, const double *below,
-                     const double *above, int64_t count, double *restrict scales,
-                     double *restrict zero_points) {
-    for (int64_t i = 0; i < count; i++) {
+static bool solve(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
+                  double *restrict scales, double *restrict zero_points) {
+    below = rule->symmetric ? above : below;
+    if (any_outside(64, above, 0, count, 0, qd_double_bits(DBL_MAX)) ||
+        any_outside(64, below, 0, count, 0, qd_double_bits(DBL_MAX)))
+        return false;
+    const rule_terms terms = terms_of(rule);
+    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, rule->profile)
+        AS_CONSTANT (symmetric, false, true, rule->symmetric)
+            for (int64_t i = 0; i < count; i++) {
+                double scale;
+                const double zero_point = solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
+                scales[i] = lesser(greater(scale, terms.least_scale), terms.greatest_scale);
+                zero_points[i] = lesser(greater(zero_point, terms.qmin), terms.qmax);
+            }
+    return true;
+}
+
+STAGE bool is_group_usual(const float *below, const float *above, words least, words greatest) {
+    words outside = {};
+    EACH (v) {
+        const words longer = signed_maximum(load_words(below + v * LANES), load_words(above + v * LANES));
+        outside |= (longer - least) | (greatest - longer);
+    }
+    return !any_bit(outside, splat_word(SIGN));
+}
+
+/* Where its operands are seen to be f32s, the compiler does each step of solve_one in f32. */
+STAGE void solve_group(qd_profile profile, bool symmetric, rule_terms terms, const float *below,
+                       const float *above, floats *scales, words *zero_points) {
+    terms.is_usual = true;
+    terms.is_double = false;
+    terms.steps = (float)terms.steps;
+    float singles[GROUP];
+    int32_t integers[GROUP];
+#pragma GCC unroll 4
+    for (int i = 0; i < GROUP; i++) {
         double scale;
-        const double lo = -(symmetric ? above[i] : below[i]);
-        const double zero_point = solve_one(profile, symmetric, &terms, lo, above[i], &scale);
-        scales[i] = lesser(greater(scale, terms.least_scale), terms.greatest_scale);
-        zero_points[i] = lesser(greater(zero_point, terms.qmin), terms.qmax);
+        integers[i] = (int32_t)solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
+        singles[i] = (float)scale;
+    }
+    EACH (v) {
+        scales[v] = load(singles + v * LANES);
+        zero_points[v] = load_words(integers + v * LANES);
     }
 }
 
-static bool reach_within(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
-                         double limit) {
-    return !any_outside(64, above, 0, count, 0, qd_double_bits(limit)) &&
-           (rule->symmetric || !any_outside(64, below, 0, count, 0, qd_double_bits(limit)));
+STAGE int64_t solve_groups(qd_range_rule rule, qd_reach reach, int64_t count, char *scales, char *zero_points,
+                           qd_fetch fetch) {
+    const rule_terms terms = terms_of(&rule);
+    const float *above = reach.above, *below = rule.symmetric ? above : reach.below;
+    const int scale_bytes = rule.scale_dtype == QD_F32 ? 4 : 2;
+    const int code_bytes = rule.storage.dtype == QD_I16 || rule.storage.dtype == QD_U16 ? 2 : 1;
+    const double least_scale =
+        greater(terms.least_scale, rule.profile == QD_TORCH ? TORCH_LEAST_SCALE : FLT_MIN);
+    const words least = bits_of(splat((float)(2 * greater(TFLITE_LEAST_WIDTH, terms.steps * least_scale))));
+    const words greatest = bits_of(splat((float)(terms.greatest_scale / 4)));
+    int64_t done = 0;
+    for (; done + GROUP <= count && is_group_usual(below + done, above + done, least, greatest);
+         done += GROUP) {
+        for (int line = 0; line < GROUP * fetch.pace; line += CACHE_LINE)
+            prefetch(fetch.next + done * fetch.pace + line);
+        floats values[VECTORS];
+        words codes[VECTORS];
+        solve_group(rule.profile, rule.symmetric, terms, below + done, above + done, values, codes);
+        store_real_group(rule.scale_dtype, values, scales + done * scale_bytes, false);
+        store_code_group(code_bytes * 8, codes, zero_points + done * code_bytes, false);
+    }
+    return done;
 }
 
-static bool solve(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
-                  double *scales, double *zero_points) {
-    const bool is_usual = !rule->is_double && reach_within(rule, below, above, count, FLT_MAX / 2);
-    if (!is_usual && !reach_within(rule, below, above, count, DBL_MAX))
-        return false;
-    rule_terms terms = terms_of(rule);
-    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, rule->profile)
-        AS_CONSTANT (symmetric, false, true, rule->symmetric)
-            AS_CONSTANT (usual, false, true, is_usual) {
-                terms.is_double = !usual && rule->is_double;
-                terms.may_overflow = !usual;
-                solve_all(profile, symmetric, terms, below, above, count, scales, zero_points);
-            }
-    return true;
+static int64_t solve_usual(const qd_range_rule *asked, qd_reach reach, int64_t count, void *scales,
+                           void *zero_points, qd_fetch fetch) {
+    qd_range_rule rule = *asked;
+    int64_t solved = 0;
+    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, asked->profile)
+        AS_CONSTANT (symmetric, false, true, asked->symmetric) {
+            rule.profile = profile;
+            rule.symmetric = symmetric;
+            solved = solve_groups(rule, reach, count, scales, zero_points, fetch);
+        }
+    return solved;
 }

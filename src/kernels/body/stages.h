@@ -7,6 +7,8 @@
 #define VECTORS 4
 #define EACH(v) _Pragma("GCC unroll 4") for (int64_t v = 0; (v) < VECTORS; (v)++)
 
+constexpr int GROUP = VECTORS * LANES;
+
 STAGE void put(char *data, words value, bool bypass_cache) {
     if (bypass_cache)
         store_past_cache(data, value);
@@ -75,13 +77,15 @@ STAGE void load_code_group(int bits, bool is_signed, const char *input, words *c
             codes[v] = load_codes(bits, false, input, v);
 }
 
+/* The low 8 or 16 bits of each lane. */
 STAGE void store_code_group(int bits, const words *codes, char *output, bool bypass_cache) {
     if (bits == 16) {
         put(output, low_halves(codes[0], codes[1]), bypass_cache);
         put(output + sizeof(words), low_halves(codes[2], codes[3]), bypass_cache);
-    } else if (bits == 8) {
-        put(output, narrow_to_8(codes[0], codes[1], codes[2], codes[3]), bypass_cache);
     } else {
-        store_packed(bits, output, codes[0], codes[1], codes[2], codes[3]);
+        put(output,
+            to_bytes(saturate(16, codes[0] & 0xff, codes[1] & 0xff),
+                     saturate(16, codes[2] & 0xff, codes[3] & 0xff)),
+            bypass_cache);
     }
 }

@@ -36,6 +36,7 @@ const qd_kernels KERNELS = {
     .read_integers = read_integers,
     .find_outside = find_outside,
     .solve = solve,
+    .solve_usual = solve_usual,
     .propose = propose,
     .try_all = try_all,
     .keep_best = keep_best,

@@ -46,8 +46,13 @@ STAGE floats load_reals(qd_dtype dtype, const char *data, int64_t index) {
     return dtype == QD_F16 ? load_f16(data + index * 2) : load_bf16(data + index * 2);
 }
 
-/* The address may lie past the end of the data, where C allows no pointer. */
-STAGE void prefetch(const void *data, int64_t ahead) {
-    __builtin_prefetch(
-        (const void *)((uintptr_t)data + (uintptr_t)ahead)); /* NOLINT(performance-no-int-to-ptr) */
+STAGE void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Goes with reading `bytes`. */
+STAGE void fetch_beside(qd_fetch *fetch, int bytes) {
+    for (int line = 0; line < bytes; line += CACHE_LINE)
+        prefetch(fetch->next + line);
+    fetch->next += bytes * fetch->pace / QD_FULL_PACE;
 }

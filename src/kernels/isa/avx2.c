@@ -1,4 +1,4 @@
-/* The primitives of scalar.c in AVX2, with F16C, which every processor that has AVX2 has too. */
+/* The primitives of scalar.c in AVX2, with F16C and BMI2, which every processor that has AVX2 has too. */
 #include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
@@ -17,6 +17,9 @@ static inline words signed_minimum(words a, words b) {
 static inline words signed_maximum(words a, words b) {
     return (words)_mm256_max_epi32((__m256i)a, (__m256i)b);
 }
+static inline words unsigned_maximum(words a, words b) {
+    return (words)_mm256_max_epu32((__m256i)a, (__m256i)b);
+}
 static inline floats round_to_zero(floats a) {
     return _mm256_round_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }
@@ -31,6 +34,7 @@ static inline floats choose(mask which, floats set, floats clear) {
 static inline words increment(words counts, mask which) { return counts - (words)which; }
 
 static inline floats to_floats(words a) { return _mm256_cvtepi32_ps((__m256i)a); }
+static inline words to_integers(floats a) { return (words)_mm256_cvtps_epi32(a); }
 static inline words shift_in_sign(words a, int bits) { return (words)_mm256_srai_epi32((__m256i)a, bits); }
 
 /* Only the last round crosses between the two halves, which is slow. */
@@ -63,24 +67,41 @@ static inline words load_packed(int bits, const uint8_t *data, int vector) {
     return word << (32 - bits - first % 32 - numbers * bits);
 }
 
-/* Packing works within each half, so each half gets four lanes of each vector in turn. */
-static inline __m256i low_bytes(uint32_t kept, words a, words b, words c, words d) {
-    return _mm256_packus_epi16(_mm256_packus_epi32((__m256i)(a & kept), (__m256i)(b & kept)),
-                               _mm256_packus_epi32((__m256i)(c & kept), (__m256i)(d & kept)));
+#define OF_WIDTH(bits, name, a, b)                                         \
+    (words)((bits) == 8 ? _mm256_##name##_epi8((__m256i)(a), (__m256i)(b)) \
+                        : _mm256_##name##_epi16((__m256i)(a), (__m256i)(b)))
+
+static inline words splat_narrow(int bits, int value) {
+    return (words)(bits == 8 ? _mm256_set1_epi8((char)value) : _mm256_set1_epi16((short)value));
+}
+static inline words narrow_minimum(int bits, words a, words b) { return OF_WIDTH(bits, min, a, b); }
+static inline words narrow_maximum(int bits, words a, words b) { return OF_WIDTH(bits, max, a, b); }
+static inline words saturating_sum(int bits, words a, words b) { return OF_WIDTH(bits, adds, a, b); }
+static inline int equal_bytes(int bits, words a, words b) {
+    return __builtin_popcount((unsigned)_mm256_movemask_epi8((__m256i)OF_WIDTH(bits, cmpeq, a, b)));
 }
 
-static inline words narrow_to_8(words a, words b, words c, words d) {
+/* Packing works within each 128 bits, so each of those gets four lanes of each vector in turn. */
+static inline words saturate(int bits, words a, words b) {
+    return (words)(bits == 8 ? _mm256_packs_epi16((__m256i)a, (__m256i)b)
+                             : _mm256_packs_epi32((__m256i)a, (__m256i)b));
+}
+
+static inline words to_bytes(words a, words b) {
     const words order = {0, 4, 1, 5, 2, 6, 3, 7};
-    return (words)_mm256_permutevar8x32_epi32(low_bytes(0xff, a, b, c, d), (__m256i)order);
+    const __m256i packed = _mm256_packus_epi16((__m256i)a, (__m256i)b);
+    return (words)_mm256_permutevar8x32_epi32(packed, (__m256i)order);
 }
 
-static inline void store_packed(int bits, void *data, words a, words b, words c, words d) {
-    __m256i joined = _mm256_maddubs_epi16(low_bytes((1U << bits) - 1, a, b, c, d),
+static inline void store_packed(int bits, void *data, words bytes, bool bypass_cache) {
+    __m256i joined = _mm256_maddubs_epi16((__m256i)(bytes & ((1U << bits) - 1) * 0x1010101),
                                           _mm256_set1_epi16((short)(0x100 << bits | 1)));
     joined = _mm256_packus_epi16(joined, joined);
     const __m128i pairs =
         _mm_unpacklo_epi16(_mm256_castsi256_si128(joined), _mm256_extracti128_si256(joined, 1));
-    if (bits == 4) {
+    if (bits == 4 && bypass_cache) {
+        _mm_stream_si128(data, pairs);
+    } else if (bits == 4) {
         _mm_storeu_si128(data, pairs);
     } else {
         const __m128i fours = _mm_maddubs_epi16(pairs, _mm_set1_epi16(0x1001));

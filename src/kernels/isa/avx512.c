@@ -17,6 +17,9 @@ static inline words signed_minimum(words a, words b) {
 static inline words signed_maximum(words a, words b) {
     return (words)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }
+static inline words unsigned_maximum(words a, words b) {
+    return (words)_mm512_max_epu32((__m512i)a, (__m512i)b);
+}
 static inline floats round_to_zero(floats a) {
     return _mm512_roundscale_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }
@@ -34,6 +37,7 @@ static inline words increment(words counts, mask which) {
 }
 
 static inline floats to_floats(words a) { return _mm512_cvtepi32_ps((__m512i)a); }
+static inline words to_integers(floats a) { return (words)_mm512_cvtps_epi32(a); }
 static inline words shift_in_sign(words a, int bits) { return (words)_mm512_srai_epi32((__m512i)a, bits); }
 
 static const words evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
@@ -73,25 +77,51 @@ static inline words high_halves(words a, words b) {
     return (words)_mm512_permutex2var_epi16((__m512i)a, (__m512i)(evens * 0x20002 + 0x30001), (__m512i)b);
 }
 
-/* Packing works within each 128 bits, so a permutation follows it. */
-static inline __m512i low_bytes(uint32_t kept, words a, words b, words c, words d) {
+#define OF_WIDTH(bits, name, a, b)                                         \
+    (words)((bits) == 8 ? _mm512_##name##_epi8((__m512i)(a), (__m512i)(b)) \
+                        : _mm512_##name##_epi16((__m512i)(a), (__m512i)(b)))
+
+static inline words splat_narrow(int bits, int value) {
+    return (words)(bits == 8 ? _mm512_set1_epi8((char)value) : _mm512_set1_epi16((short)value));
+}
+static inline words narrow_minimum(int bits, words a, words b) { return OF_WIDTH(bits, min, a, b); }
+static inline words narrow_maximum(int bits, words a, words b) { return OF_WIDTH(bits, max, a, b); }
+static inline words saturating_sum(int bits, words a, words b) { return OF_WIDTH(bits, adds, a, b); }
+static inline int equal_bytes(int bits, words a, words b) {
+    return bits / 8 *
+           __builtin_popcountll(bits == 8 ? _mm512_cmpeq_epi8_mask((__m512i)a, (__m512i)b)
+                                          : _mm512_cmpeq_epi16_mask((__m512i)a, (__m512i)b));
+}
+
+/* Packing works within each 128 bits, so each of those gets four lanes of each vector in turn. */
+static inline words saturate(int bits, words a, words b) {
+    return (words)(bits == 8 ? _mm512_packs_epi16((__m512i)a, (__m512i)b)
+                             : _mm512_packs_epi32((__m512i)a, (__m512i)b));
+}
+
+static inline __m512i in_order(__m512i bytes) {
     const words order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    const __m512i first = _mm512_packus_epi32((__m512i)(a & kept), (__m512i)(b & kept));
-    const __m512i second = _mm512_packus_epi32((__m512i)(c & kept), (__m512i)(d & kept));
-    return _mm512_permutexvar_epi32((__m512i)order, _mm512_packus_epi16(first, second));
+    return _mm512_permutexvar_epi32((__m512i)order, bytes);
 }
 
-static inline words narrow_to_8(words a, words b, words c, words d) {
-    return (words)low_bytes(0xff, a, b, c, d);
+static inline words to_bytes(words a, words b) {
+    return (words)in_order(_mm512_packus_epi16((__m512i)a, (__m512i)b));
 }
 
-static inline void store_packed(int bits, void *data, words a, words b, words c, words d) {
-    const __m512i pairs = _mm512_maddubs_epi16(low_bytes((1U << bits) - 1, a, b, c, d),
+static inline void store_packed(int bits, void *data, words bytes, bool bypass_cache) {
+    const __m512i pairs = _mm512_maddubs_epi16(in_order((__m512i)(bytes & ((1U << bits) - 1) * 0x1010101)),
                                                _mm512_set1_epi16((short)(0x100 << bits | 1)));
-    if (bits == 4)
-        _mm256_storeu_si256(data, _mm512_cvtepi16_epi8(pairs));
-    else
+    if (bits == 2) {
         _mm_storeu_si128(data, _mm512_cvtepi32_epi8(_mm512_madd_epi16(pairs, _mm512_set1_epi32(0x100001))));
+        return;
+    }
+    const __m256i packed = _mm512_cvtepi16_epi8(pairs);
+    if (bypass_cache) {
+        _mm_stream_si128(data, _mm256_castsi256_si128(packed));
+        _mm_stream_si128((__m128i *)data + 1, _mm256_extracti128_si256(packed, 1));
+    } else {
+        _mm256_storeu_si256(data, packed);
+    }
 }
 
 static inline words narrow_to_f16(floats a, floats b) {

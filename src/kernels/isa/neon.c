@@ -12,6 +12,7 @@ typedef uint32x4_t mask;
 
 static inline words signed_minimum(words a, words b) { return (words)vminq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline words signed_maximum(words a, words b) { return (words)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
+static inline words unsigned_maximum(words a, words b) { return vmaxq_u32(a, b); }
 static inline floats round_to_zero(floats a) { return vrndq_f32(a); }
 static inline mask exceeds(words a, words b) { return vcgtq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline mask equal(words a, words b) { return vceqq_u32(a, b); }
@@ -21,6 +22,9 @@ static inline bool any_bit(words a, words bits) { return vmaxvq_u32(a & bits); }
 static inline floats choose(mask which, floats set, floats clear) { return vbslq_f32(which, set, clear); }
 static inline words increment(words counts, mask which) { return counts - which; }
 static inline floats to_floats(words a) { return vcvtq_f32_s32((int32x4_t)a); }
+static inline words to_integers(floats a) {
+    return (words)vcvtnq_s32_f32(vmaxnmq_f32(a, vdupq_n_f32(-0x1p31F)));
+}
 static inline words shift_in_sign(words a, int bits) { return (words)((int32x4_t)a >> bits); }
 static inline words even_lanes(words a, words b, int) { return vuzp1q_u32(a, b); }
 static inline words odd_lanes(words a, words b, int) { return vuzp2q_u32(a, b); }
@@ -56,17 +60,33 @@ static inline floats load_bf16(const void *data) {
 }
 static inline words high_halves(words a, words b) { return (words)vuzp2q_u16((uint16x8_t)a, (uint16x8_t)b); }
 static inline words low_halves(words a, words b) { return (words)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); }
-static inline words narrow_to_8(words a, words b, words c, words d) {
-    return (words)vuzp1q_u8((uint8x16_t)low_halves(a, b), (uint8x16_t)low_halves(c, d));
-}
 static inline words narrow_to_f16(floats a, floats b) { return (words)vcvt_high_f16_f32(vcvt_f16_f32(a), b); }
+
+#define OF_WIDTH(bits, name, a, b)                                  \
+    ((bits) == 8 ? (words)name##_s8((int8x16_t)(a), (int8x16_t)(b)) \
+                 : (words)name##_s16((int16x8_t)(a), (int16x8_t)(b)))
+
+static inline words splat_narrow(int bits, int value) {
+    return bits == 8 ? (words)vdupq_n_s8((int8_t)value) : (words)vdupq_n_s16((int16_t)value);
+}
+static inline words narrow_minimum(int bits, words a, words b) { return OF_WIDTH(bits, vminq, a, b); }
+static inline words narrow_maximum(int bits, words a, words b) { return OF_WIDTH(bits, vmaxq, a, b); }
+static inline words saturating_sum(int bits, words a, words b) { return OF_WIDTH(bits, vqaddq, a, b); }
+static inline int equal_bytes(int bits, words a, words b) {
+    return -vaddvq_s8((int8x16_t)OF_WIDTH(bits, vceqq, a, b));
+}
+static inline words saturate(int bits, words a, words b) {
+    return bits == 8 ? (words)vqmovn_high_s16(vqmovn_s16((int16x8_t)a), (int16x8_t)b)
+                     : (words)vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
+}
+static inline words to_bytes(words a, words b) { return (words)vuzp1q_u8((uint8x16_t)a, (uint8x16_t)b); }
 
 static inline uint8x16_t join_pairs(int bits, uint8x16_t bytes) {
     return (vuzp1q_u8(bytes, bytes) & (uint8_t)((1 << bits) - 1)) | vuzp2q_u8(bytes, bytes) << bits;
 }
 
-static inline void store_packed(int bits, void *data, words a, words b, words c, words d) {
-    const uint8x16_t pairs = join_pairs(bits, (uint8x16_t)narrow_to_8(a, b, c, d));
+static inline void store_packed(int bits, void *data, words bytes, bool) {
+    const uint8x16_t pairs = join_pairs(bits, (uint8x16_t)bytes);
     const uint8x16_t packed = bits == 4 ? pairs : join_pairs(4, pairs);
     memcpy(data, &packed, (size_t)bits * LANES / 2);
 }

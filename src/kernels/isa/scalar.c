@@ -1,5 +1,6 @@
 /* The primitives in plain C, on vectors of one lane. This file says what each of them means. Beside them,
  * bodies use C's own operators on vectors. */
+#include "base/fail.h"
 #include "kernels/small_float.h"
 
 #define KERNELS qd_scalar_kernels
@@ -13,8 +14,15 @@ typedef bool mask;
 /* Here and in exceeds, lanes are in two's complement. */
 static inline words signed_minimum(words a, words b) { return (int32_t)a < (int32_t)b ? a : b; }
 static inline words signed_maximum(words a, words b) { return (int32_t)a > (int32_t)b ? a : b; }
+static inline words unsigned_maximum(words a, words b) { return a > b ? a : b; }
 
 static inline floats round_to_zero(floats a) { return truncf(a); }
+
+/* To the nearest, ties to even. A quiet NaN and what is too low give INT32_MIN; what is too high gives either
+ * end. */
+static inline words to_integers(floats a) {
+    return (words)(fabsf(a) < 0x1p31F ? (int32_t)rintf(a) : INT32_MIN);
+}
 
 static inline mask exceeds(words a, words b) { return (int32_t)a > (int32_t)b; }
 static inline mask equal(words a, words b) { return a == b; }
@@ -60,18 +68,64 @@ static inline words load_packed(int bits, const uint8_t *data, int vector) {
     return (words)data[vector * bits / 8] << (32 - bits - vector * bits % 8);
 }
 
-/* Packs the low 2 or 4 bits of each lane. */
-static inline void store_packed(int bits, void *data, words a, words b, words c, words d) {
-    const words kept = (1U << bits) - 1;
-    const words packed = (a & kept) | (b & kept) << bits | (c & kept) << 2 * bits | d << 3 * bits;
+/* From here to store_packed, a vector is cut into signed lanes of 8 or 16 `bits`. */
+#define EACH_NARROW(bits, at) _Pragma("GCC unroll 4") for (int(at) = 0; (at) < 32; (at) += (bits))
+
+static inline int32_t lane(int bits, words a, int at) {
+    return (int32_t)(a << (32 - bits - at)) >> (32 - bits);
+}
+
+static inline words as_lane(int bits, int32_t value, int at) {
+    return ((words)value & ((1U << bits) - 1)) << at;
+}
+
+static inline int32_t saturated(int bits, int32_t value) {
+    return QD_MIN(QD_MAX(value, -(1 << (bits - 1))), (1 << (bits - 1)) - 1);
+}
+
+#define RETURN_LANES(bits, value)       \
+    words result = 0;                   \
+    EACH_NARROW(bits, at)               \
+    result |= as_lane(bits, value, at); \
+    return result
+
+static inline words splat_narrow(int bits, int value) { RETURN_LANES(bits, value); }
+static inline words narrow_minimum(int bits, words a, words b) {
+    RETURN_LANES(bits, QD_MIN(lane(bits, a, at), lane(bits, b, at)));
+}
+static inline words narrow_maximum(int bits, words a, words b) {
+    RETURN_LANES(bits, QD_MAX(lane(bits, a, at), lane(bits, b, at)));
+}
+static inline words saturating_sum(int bits, words a, words b) {
+    RETURN_LANES(bits, saturated(bits, lane(bits, a, at) + lane(bits, b, at)));
+}
+
+/* How many bytes lie in lanes that are equal. */
+static inline int equal_bytes(int bits, words a, words b) {
+    int count = 0;
+    EACH_NARROW(bits, at)
+    count += lane(bits, a, at) == lane(bits, b, at) ? bits / 8 : 0;
+    return count;
+}
+
+/* The lanes of `a` and `b`, which are twice as wide, in any order that to_bytes and store_packed put right.
+ */
+static inline words saturate(int bits, words a, words b) {
+    RETURN_LANES(bits, saturated(bits, lane(2 * bits, at < 16 ? a : b, at % 16 * 2)));
+}
+
+/* From 16-bit lanes that are from 0 to 255. */
+static inline words to_bytes(words a, words b) { RETURN_LANES(8, lane(16, at < 16 ? a : b, at % 16 * 2)); }
+
+/* Packs the low 2 or 4 `bits` of each byte. The last argument asks for the way of store_past_cache. */
+static inline void store_packed(int bits, void *data, words bytes, bool) {
+    words packed = 0;
+    EACH_NARROW(8, at)
+    packed |= as_lane(bits, lane(8, bytes, at), at / 8 * bits);
     memcpy(data, &packed, (size_t)bits / 2);
 }
 
-/* The low byte, or a half, of each lane, or each lane as an f16, side by side in one vector. */
-static inline words narrow_to_8(words a, words b, words c, words d) {
-    return (a & 0xff) | (b & 0xff) << 8 | (c & 0xff) << 16 | d << 24;
-}
-
+/* A half of each lane, or each lane as an f16, side by side in one vector. */
 static inline words low_halves(words a, words b) { return (a & 0xffff) | b << 16; }
 static inline words high_halves(words a, words b) { return a >> 16 | (b & 0xffff0000); }
 

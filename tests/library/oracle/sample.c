@@ -189,11 +189,15 @@ static void choose_codes(sample *s, const qd_storage *type) {
     }
 }
 
-/* Each block gets a size of its own, and maybe values of one sign, or none but zeros. */
+/* Each block gets a size of its own, and maybe values of one sign, or none but zeros. Or all are of about one
+ * size, since a kernel may pick its way for many blocks together. */
 static void choose_values_for_scheme(sample *s) {
     const bool extreme = one_in(s, 4), on_a_grid = one_in(s, 3);
+    const double common = one_in(s, 2) ? ldexp(1, (int)between(s, -30, s->job.dtype == QD_F16 ? 15 : 20)) : 0;
     for (int64_t i = 0; i < s->params.count; i++) {
-        s->scales[i] = one_in(s, 30) ? 0 : any_magnitude(s, s->job.dtype, extreme);
+        s->scales[i] = common          ? common * (1 + fraction(s) / 2)
+                       : one_in(s, 30) ? 0
+                                       : any_magnitude(s, s->job.dtype, extreme);
         s->zero_points[i] = PICK(s, double, 0, 0, 0, 1, -1);
     }
     for (int64_t i = 0; i < s->count; i++) {

@@ -1,0 +1,93 @@
+/* Quantizing in f32 to integer codes of up to 8 bits. Quotients are narrowed as soon as they are whole, to
+ * lanes that just leave room to tell a clipped code, so that all that follows takes a half or a quarter of
+ * the work. */
+#pragma once
+
+#include "kernels/body/divide.h"
+
+typedef struct {
+    words first, second; /* 8-bit lanes all fit in the first */
+} narrow_group;
+
+STAGE narrow_group narrowed(int lane_bits, const words *wide) {
+    const words first = saturate(16, wide[0], wide[1]), second = saturate(16, wide[2], wide[3]);
+    return (narrow_group){lane_bits == 16 ? first : saturate(8, first, second), second};
+}
+
+STAGE narrow_group nearest(int lane_bits, const floats *values) {
+    words whole[VECTORS];
+    EACH (v)
+        whole[v] = to_integers(values[v]);
+    return narrowed(lane_bits, whole);
+}
+
+STAGE bool any_is_lowest(int lane_bits, narrow_group codes) {
+    const words least = lane_bits == 16 ? narrow_minimum(16, codes.first, codes.second) : codes.first;
+    return equal_bytes(lane_bits, least, splat_narrow(lane_bits, -(1 << (lane_bits - 1))));
+}
+
+STAGE narrow_group narrow_zero_points(int lane_bits, sharing shared, parameters group) {
+    if (shared == BY_GROUP) {
+        const words all = splat_narrow(lane_bits, ((const int32_t *)group.zero_points)[group.indexes[0]]);
+        return (narrow_group){all, all};
+    }
+    words wide[VECTORS];
+    EACH (v)
+        wide[v] = parameter(&group, group.zero_points, v);
+    return narrowed(lane_bits, wide);
+}
+
+STAGE words clamped(int lane_bits, words codes, words min, words max, int64_t *kept_bytes) {
+    const words within = narrow_minimum(lane_bits, narrow_maximum(lane_bits, codes, min), max);
+    *kept_bytes += equal_bytes(lane_bits, within, codes);
+    return within;
+}
+
+STAGE void load_quotients(const qd_arithmetic *how, const char *input, parameters group, floats *values) {
+    load_real_group(how->real, input, values);
+    divide(how->profile, &group, values);
+    if (how->profile == QD_TFLITE)
+        EACH (v)
+            values[v] = round_away(values[v]);
+}
+
+/* A group's divisions start before the last group is finished, since they take long to come back. */
+STAGE int64_t quantize_narrow(sharing shared, qd_arithmetic how, qd_tile tile) {
+    const int lane_bits = how.code_bits == 8 ? 16 : 8, real_bytes = how.real == QD_F32 ? 4 : 2;
+    const words min = splat_narrow(lane_bits, (int)how.min), max = splat_narrow(lane_bits, (int)how.max);
+    char *output = tile.output;
+    int64_t index = 0, kept_bytes = 0;
+    floats values[VECTORS];
+    load_quotients(&how, tile.input, parameters_at(&tile, shared, 0), values);
+    do {
+        narrow_group codes = nearest(lane_bits, values);
+        /* That is where a NaN ends up, and perhaps a huge value. */
+        if (__builtin_expect(any_is_lowest(lane_bits, codes), 0)) {
+            if (!admit_nans(how.nan_is_zero, values))
+                return QD_BAD_INPUT;
+            EACH (v)
+                values[v] = from_bits(signed_minimum(bits_of(values[v]), bits_of(splat(INT16_MAX))));
+            codes = nearest(lane_bits, values);
+        }
+        if (tile.zero_points) {
+            const narrow_group zero_points =
+                narrow_zero_points(lane_bits, shared, parameters_at(&tile, shared, index));
+            codes.first = saturating_sum(lane_bits, codes.first, zero_points.first);
+            codes.second = saturating_sum(lane_bits, codes.second, zero_points.second);
+        }
+        fetch_beside(&tile.fetch, GROUP * real_bytes);
+        index += GROUP;
+        if (__builtin_expect(index < tile.count, 1))
+            load_quotients(&how, (const char *)tile.input + index * real_bytes,
+                           parameters_at(&tile, shared, index), values);
+        const words first = clamped(lane_bits, codes.first, min, max, &kept_bytes);
+        if (how.code_bits == 8) {
+            const words second = clamped(lane_bits, codes.second, min, max, &kept_bytes);
+            put(output, to_bytes(first & 0xff00ff, second & 0xff00ff), tile.bypass_cache);
+        } else {
+            store_packed(how.code_bits, output, first, tile.bypass_cache);
+        }
+        output += GROUP * how.code_bits / 8;
+    } while (index < tile.count);
+    return tile.count - kept_bytes / (lane_bits / 8);
+}
