@@ -12,6 +12,7 @@
 /* elements whose scales are computed and then used while they are in the cache */
 constexpr int BANDS_AT_ONCE = 16384;
 constexpr int CACHED_BYTES = 256 << 10;
+constexpr int WINDOW_ROWS = 32;
 constexpr int MEASURED_AT_ONCE = 2048;
 constexpr int BYPASS_CACHE_FROM = 8 << 20; /* bytes of output */
 
@@ -124,6 +125,29 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
     return true;
 }
 
+/* Rows that share more scales than the walk can keep go a window of columns at a time. */
+static bool apply_by_windows(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
+    const qd_layout *layout = &job->slab.plan->layout;
+    const qd_axis *last = &layout->axes[layout->rank - 1];
+    const int64_t width = last->size, kept = QD_CONVERTED / job->precision->bytes, window = kept / 2;
+    const bool is_wide = layout->rank > 1 && last->block == 1 && width > kept;
+    for (int64_t rows; is_wide && (rows = QD_MIN((end - first) / width, WINDOW_ROWS)) > 1;
+         first += qd_whole_groups(rows * width))
+        for (int64_t column = 0, stop; column < width; column = stop) {
+            stop = QD_MIN(column + window, width);
+            for (int64_t row = 0; row < rows; row++) {
+                const int64_t next = row + 1 < rows ? (row + 1) * width + column
+                                     : stop < width ? stop
+                                                    : rows * width;
+                qd_fetch fetch = qd_fetch_ahead(qd_slab_input(&job->slab, first + next), 0);
+                if (!apply(job, walk, first + qd_whole_groups(row * width + column),
+                           first + qd_whole_groups(row * width + stop), &fetch, tally))
+                    return false;
+            }
+        }
+    return apply(job, walk, first, end, nullptr, tally);
+}
+
 static bool compute(const task *job, const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched) {
     if (!qd_minmax(slab, first, end, fetched))
         return false;
@@ -172,7 +196,7 @@ static void run_part(void *argument, size_t part) {
         if (plan->computes_scales)
             qd_walk_confine(&walk, qd_layout_scale(&plan->layout, job->first),
                             qd_layout_scale(&plan->layout, job->end));
-        done = apply(job, &walk, first, end, nullptr, &tally);
+        done = apply_by_windows(job, &walk, first, end, &tally);
     }
     if (job->bypass_cache)
         job->slab.kernels->fence();

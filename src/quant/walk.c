@@ -149,10 +149,6 @@ static void gather_last(qd_walk *walk, int64_t first, int64_t count) {
     walk->precision->read[1](QD_I64, codes, 0, QD_GROUP, walk->gathered[1] + count * bytes);
 }
 
-static int64_t whole_groups(int64_t count) {
-    return count / QD_GROUP * QD_GROUP;
-}
-
 static void point_at(const qd_walk *walk, const char *scales, const char *zero_points, qd_tile *tile) {
     tile->scales = scales;
     tile->zero_points = walk->arrays == 2 || tile->count < QD_GROUP ? zero_points : nullptr;
@@ -194,9 +190,9 @@ void qd_walk_tile(qd_walk *walk, int64_t first, int64_t most, qd_tile *tile) {
     const int shift = pattern->shift;
     const int64_t index = first >> shift, offset = first - (index << shift);
     const place at = locate(pattern, index);
-    const int64_t left = whole_groups((at.left << shift) - offset),
-                  longest = whole_groups(QD_MIN(most, LONGEST_TILE));
-    *tile = (qd_tile){.count = whole_groups(QD_MIN(longest, ((int64_t)QD_TILE << shift) - offset)),
+    const int64_t left = qd_whole_groups((at.left << shift) - offset),
+                  longest = qd_whole_groups(QD_MIN(most, LONGEST_TILE));
+    *tile = (qd_tile){.count = qd_whole_groups(QD_MIN(longest, ((int64_t)QD_TILE << shift) - offset)),
                       .shift = shift,
                       .offset = offset};
     const bool is_trivial = pattern->period == 1 && pattern->region << shift >= QD_MIN(most, WORTH_A_CALL);

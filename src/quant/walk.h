@@ -40,6 +40,10 @@ typedef struct {
     alignas(64) char gathered[2][(QD_PATTERN + QD_TILE + QD_MAX_LANES) * sizeof(double)];
 } qd_walk;
 
+static inline int64_t qd_whole_groups(int64_t count) {
+    return count / QD_GROUP * QD_GROUP;
+}
+
 void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision);
 
 /* Keeps the walk to these scales, which have just been computed. */
