@@ -5,7 +5,7 @@ file(GLOB library_sources CONFIGURE_DEPENDS src/base/*.c src/kernels/*.c src/qua
 set(kernel_sources src/kernels/isa/scalar.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   list(APPEND kernel_sources src/kernels/isa/avx2.c src/kernels/isa/avx512.c)
-  set_property(SOURCE src/kernels/isa/avx2.c PROPERTY COMPILE_OPTIONS -mavx2 -mf16c -mbmi2)
+  set_property(SOURCE src/kernels/isa/avx2.c PROPERTY COMPILE_OPTIONS -mavx2 -mf16c -mfma -mbmi2)
   set_property(SOURCE src/kernels/isa/avx512.c PROPERTY COMPILE_OPTIONS -mavx512f -mavx512bw -mavx512dq
                                                         -mavx512vl -mbmi2 -mprefer-vector-width=512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")

@@ -31,7 +31,7 @@ add_unit_tests(library oracle)
 
 # For scripts/test-emulated. These objects take the place of the library's own.
 add_library(emulated OBJECT EXCLUDE_FROM_ALL emulated/avx512.c emulated/dispatch.c)
-target_compile_options(emulated PRIVATE -O1 -mavx2 -mf16c -Wno-psabi)
+target_compile_options(emulated PRIVATE -O1 -mavx2 -mf16c -mfma -Wno-psabi)
 target_link_libraries(emulated PUBLIC oracle)
 add_executable(emulated_oracle_test EXCLUDE_FROM_ALL library/oracle/main.c)
 target_link_libraries(emulated_oracle_test PRIVATE emulated)

@@ -89,6 +89,12 @@ typedef struct {
     qd_dtype scale_dtype;
 } qd_range_rule;
 
+typedef struct {
+    void *codes, *scales, *zero_points;
+    bool bypass_cache; /* as for a tile */
+    int64_t clipped;   /* is added to */
+} qd_blocks_output;
+
 /* The kernels that exist in f32, for codes of up to 16 bits, and again in f64, for everything else. */
 typedef struct {
     int bytes;
@@ -144,6 +150,11 @@ typedef struct {
      * counts as QD_FULL_PACE bytes. */
     int64_t (*solve_usual)(const qd_range_rule *rule, qd_reach reach, int64_t count, void *scales,
                            void *zero_points, qd_fetch fetch);
+
+    /* solve_usual and then quantize, to integer codes of up to 8 bits, on consecutive blocks of 32, 64 or
+     * 128. It goes QD_GROUP blocks at a time, and returns how many of the `count` elements it took. */
+    int64_t (*quantize_blocks)(const qd_arithmetic *arithmetic, const qd_range_rule *rule, const void *input,
+                               int64_t count, int64_t block, qd_blocks_output *output);
 
     /* The three steps of a round of the search. `sums` has QD_SUMS_OF_A_TRIAL entries for each trial. */
     void (*propose)(const qd_schedule *schedule, int round, qd_search *search);

@@ -152,7 +152,8 @@ static void search_part(void *argument, size_t part) {
                     .limit = &found + 1,
                     .rows = 1,
                     .count = in.end_scale - in.first_scale,
-                    .block = 1};
+                    .block = 1,
+                    .fetch = qd_fetch_ahead(&found, 0)};
     pthread_mutex_lock(&shared->lock);
     span.input = found.below;
     in.precision->raise_reach(&span, (qd_reach){nullptr, whole->found->below});
@@ -173,16 +174,29 @@ static void find_reaches(const search *in) {
     pthread_mutex_destroy(&shared.lock);
 }
 
+static qd_range_rule rule_of(const qd_plan *plan) {
+    return (qd_range_rule){plan->job.profile, plan->job.dtype == QD_F64, plan->symmetric,
+                           plan->params.storage, plan->params.scales.dtype};
+}
+
+static bool may_be_usual(const qd_plan *plan) {
+    return plan->job.dtype != QD_F64 && plan->params.scales.dtype != QD_F64 &&
+           plan->params.storage.bits <= 16;
+}
+
+static void *place_in(qd_array array, int64_t index) {
+    return (char *)array.data + qd_dtype_bytes(array.dtype, index);
+}
+
 /* Returns how many of the window's scales the quick kernel took. */
 static int64_t solve_usual(const search *in, const qd_range_rule *rule) {
     const qd_params *params = &in->slab->plan->params;
-    if (rule->is_double || rule->scale_dtype == QD_F64 || qd_traits(params->zero_points.dtype)->bits > 16)
+    if (!may_be_usual(in->slab->plan))
         return 0;
     const int64_t count = in->end_scale - in->first_scale;
     return in->slab->kernels->solve_usual(
         rule, (qd_reach){in->found->below, in->found->above}, count,
-        (char *)params->scales.data + qd_dtype_bytes(params->scales.dtype, in->first_scale),
-        (char *)params->zero_points.data + qd_dtype_bytes(params->zero_points.dtype, in->first_scale),
+        place_in(params->scales, in->first_scale), place_in(params->zero_points, in->first_scale),
         in->fetched ? take_fetch(in, FETCHED_PER_SCALE, count * QD_FULL_PACE) : (qd_fetch){});
 }
 
@@ -190,8 +204,7 @@ static bool solve(const search *in) {
     const qd_plan *plan = in->slab->plan;
     const qd_params *params = &plan->params;
     const qd_kernels *kernels = in->slab->kernels;
-    const qd_range_rule rule = {plan->job.profile, plan->job.dtype == QD_F64, plan->symmetric,
-                                params->storage, params->scales.dtype};
+    const qd_range_rule rule = rule_of(plan);
     for (int64_t scale = in->first_scale + solve_usual(in, &rule); scale < in->end_scale;
          scale += SOLVED_AT_ONCE) {
         const int64_t count = QD_MIN(in->end_scale - scale, SOLVED_AT_ONCE);
@@ -232,6 +245,26 @@ static bool compute(const qd_slab *slab, int64_t first, int64_t end, int64_t fir
 bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched) {
     const qd_layout *layout = &slab->plan->layout;
     return compute(slab, first, end, qd_layout_scale(layout, first), qd_layout_scale(layout, end), fetched);
+}
+
+int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, int64_t first, int64_t end,
+                               qd_tally *tally) {
+    const qd_plan *plan = slab->plan;
+    const int64_t block = plan->layout.axes[0].block;
+    const bool has_short_blocks = plan->layout.rank == 1 && (block == 32 || block == 64 || block == 128);
+    const bool only_quantizes = plan->job.direction == QD_QUANTIZE && !plan->job.measure && !plan->searches;
+    if (!has_short_blocks || !only_quantizes || !may_be_usual(plan) || how->has_float_codes ||
+        how->code_bits > 8)
+        return first;
+    const qd_range_rule rule = rule_of(plan);
+    char *codes = qd_slab_output(slab, first);
+    qd_blocks_output output = {codes, place_in(plan->params.scales, first / block),
+                               place_in(plan->params.zero_points, first / block),
+                               qd_slab_bypasses_cache(slab, codes), tally->clipped};
+    const int64_t taken =
+        slab->kernels->quantize_blocks(how, &rule, qd_slab_input(slab, first), end - first, block, &output);
+    tally->clipped = output.clipped;
+    return first + taken;
 }
 
 void qd_minmax_of_nothing(const qd_slab *slab) {

@@ -185,7 +185,8 @@ static void find_reach(batch *in) {
                               .rows = in->chunk->rows,
                               .width = QD_COLUMNS,
                               .count = QD_COLUMNS,
-                              .block = 1};
+                              .block = 1,
+                              .fetch = qd_fetch_ahead(values, 0)};
         memset(search->below, 0, sizeof search->below);
         memset(search->above, 0, sizeof search->above);
         blocks->slab->kernels->f32.raise_reach(&span, (qd_reach){search->below, search->above});

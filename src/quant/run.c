@@ -28,7 +28,6 @@ typedef struct {
     const qd_precision *precision;
     qd_schedule schedule;
     int64_t cost;
-    bool bypass_cache;
     bool parts_compute_scales;
     int64_t first, end;
     size_t parts;
@@ -113,12 +112,12 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
     for (qd_tile tile; first < end; first += tile.count) {
         qd_walk_tile(walk, first, QD_MIN(end - first, most), &tile);
         tile.input = qd_slab_input(slab, first);
-        tile.output = slab->output + qd_dtype_bytes(slab->plan->output_dtype, first - slab->first);
+        tile.output = qd_slab_output(slab, first);
         /* A scale for each element takes up room in L1. */
         tile.fetch = fetch ? *fetch : qd_fetch_ahead(tile.input, tile.shift == 0 ? QD_AHEAD / 4 : QD_AHEAD);
         if (fetch)
             fetch->next += qd_dtype_bytes(slab->plan->job.dtype, tile.count) * fetch->pace / QD_FULL_PACE;
-        tile.bypass_cache = job->bypass_cache && (uintptr_t)tile.output % 16 == 0;
+        tile.bypass_cache = qd_slab_bypasses_cache(slab, tile.output);
         if (!(tile.count < QD_GROUP ? apply_last_tile(job, &tile, tally) : apply_tile(job, &tile, tally)))
             return false;
     }
@@ -162,6 +161,10 @@ static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int
     const int64_t first_scale = qd_layout_scale(&plan->layout, first);
     /* The last elements of some bands wait for the next ones, so that tiles stay whole groups. */
     for (int64_t computed = first; computed < end;) {
+        if (first == computed)
+            first = computed = qd_minmax_and_quantize(&job->slab, &job->how, first, end, tally);
+        if (computed == end)
+            break;
         const int64_t next = qd_plan_cut_after(plan, QD_MIN(computed + BANDS_AT_ONCE, end));
         const int64_t bytes = (int64_t)qd_dtype_bytes(plan->job.dtype, next - computed);
         const bool fits = bytes <= CACHED_BYTES;
@@ -198,7 +201,7 @@ static void run_part(void *argument, size_t part) {
                             qd_layout_scale(&plan->layout, job->end));
         done = apply_by_windows(job, &walk, first, end, &tally);
     }
-    if (job->bypass_cache)
+    if (job->slab.bypass_cache)
         job->slab.kernels->fence();
     job->outcomes[part] = (outcome){tally, !done};
 }
@@ -245,8 +248,8 @@ static bool run_slab(const qd_slab *slab, qd_tally *tally) {
         job.how.real != QD_F64 && job.how.code_bits <= 16 && plan->params.storage.bits <= 16;
     job.precision = fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64;
 
-    job.bypass_cache = !plan->job.measure &&
-                       qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;
+    job.slab.bypass_cache = !plan->job.measure &&
+                            qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;
     if (plan->searches)
         job.schedule = qd_mse_schedule(plan);
     job.cost = cost_of_applying(&job) + (plan->searches ? QD_SEARCH_COST : 0);
@@ -313,7 +316,7 @@ static qd_code check_slab(const qd_plan *plan, int64_t first, int64_t end, qd_er
 qd_code qd_plan_run(const qd_plan *plan, int64_t first, int64_t end, const void *input, void *output,
                     qd_executor *executor, qd_tally *tally, qd_error *error) {
     QD_TRY(check_slab(plan, first, end, error));
-    const qd_slab slab = {plan, qd_kernels_in_use(), first, end, input, output, executor};
+    const qd_slab slab = {plan, qd_kernels_in_use(), first, end, input, output, .executor = executor};
     if (plan->count == 0 && plan->computes_scales)
         qd_minmax_of_nothing(&slab);
     if (first < end && !run_slab(&slab, tally))

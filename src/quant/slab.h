@@ -14,10 +14,19 @@ typedef struct {
     const char *input; /* at `first` */
     char *output;
     qd_executor *executor;
+    bool bypass_cache; /* where the output is aligned for it */
 } qd_slab;
 
 static inline const char *qd_slab_input(const qd_slab *slab, int64_t index) {
     return slab->input + qd_dtype_bytes(slab->plan->job.dtype, index - slab->first);
+}
+
+static inline char *qd_slab_output(const qd_slab *slab, int64_t index) {
+    return slab->output + qd_dtype_bytes(slab->plan->output_dtype, index - slab->first);
+}
+
+static inline bool qd_slab_bypasses_cache(const qd_slab *slab, const char *output) {
+    return slab->bypass_cache && (uintptr_t)output % 16 == 0;
 }
 
 /* Parts depend on the work alone, so that sums do not depend on the threads. */

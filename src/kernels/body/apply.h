@@ -147,9 +147,9 @@ STAGE int64_t apply_in_own_loop(qd_direction direction, qd_arithmetic how, qd_ti
                 if (direction != QD_QUANTIZE || how.has_float_codes || how.code_bits > 8)
                     result = apply(direction, shared, how, tile);
                 else if (shared && (tile.offset | (int64_t)1 << tile.shift) % GROUP == 0)
-                    result = quantize_narrow(BY_GROUP, how, tile);
+                    result = quantize_narrow(BY_GROUP, false, how, narrow_bounds_of(&how), tile);
                 else
-                    result = quantize_narrow(shared, how, tile);
+                    result = quantize_narrow(shared, false, how, narrow_bounds_of(&how), tile);
             }
     return result;
 }

@@ -79,3 +79,23 @@ STAGE void divide(qd_profile profile, const parameters *group, floats *values) {
         EACH (v)
             values[v] /= scales_of(group, v);
 }
+
+/* For scales far from the ends of f32, whose reciprocals lie QD_GROUP places after them. A product with the
+ * reciprocal, corrected once by its exact remainder, is the true quotient, so the multipliers can take half
+ * of the divider's work. */
+STAGE void divide_by_usual(qd_profile profile, const parameters *group, floats *values) {
+    const char *reciprocals = group->scales + QD_GROUP * sizeof(float);
+    if (profile == QD_TORCH) {
+        EACH (v)
+            values[v] *= from_bits(parameter(group, reciprocals, v));
+        return;
+    }
+    EACH (v) {
+        const floats scales = scales_of(group, v), inverse = from_bits(parameter(group, reciprocals, v));
+        const floats guess = values[v] * inverse;
+        if (v < VECTORS / 2 || LANES == 1)
+            values[v] /= scales;
+        else
+            values[v] = multiply_add(multiply_add(-guess, scales, values[v]), inverse, guess);
+    }
+}

@@ -9,6 +9,17 @@ typedef struct {
     words first, second; /* 8-bit lanes all fit in the first */
 } narrow_group;
 
+typedef struct {
+    words min, max;
+} narrow_bounds;
+
+STAGE int lane_bits_of(const qd_arithmetic *how) { return how->code_bits == 8 ? 16 : 8; }
+
+STAGE narrow_bounds narrow_bounds_of(const qd_arithmetic *how) {
+    return (narrow_bounds){splat_narrow(lane_bits_of(how), (int)how->min),
+                           splat_narrow(lane_bits_of(how), (int)how->max)};
+}
+
 STAGE narrow_group narrowed(int lane_bits, const words *wide) {
     const words first = saturate(16, wide[0], wide[1]), second = saturate(16, wide[2], wide[3]);
     return (narrow_group){lane_bits == 16 ? first : saturate(8, first, second), second};
@@ -37,32 +48,38 @@ STAGE narrow_group narrow_zero_points(int lane_bits, sharing shared, parameters 
     return narrowed(lane_bits, wide);
 }
 
-STAGE words clamped(int lane_bits, words codes, words min, words max, int64_t *kept_bytes) {
-    const words within = narrow_minimum(lane_bits, narrow_maximum(lane_bits, codes, min), max);
+STAGE words clamped(int lane_bits, words codes, narrow_bounds limits, int64_t *kept_bytes) {
+    const words within = narrow_minimum(lane_bits, narrow_maximum(lane_bits, codes, limits.min), limits.max);
     *kept_bytes += equal_bytes(lane_bits, within, codes);
     return within;
 }
 
-STAGE void load_quotients(const qd_arithmetic *how, const char *input, parameters group, floats *values) {
+STAGE void load_quotients(const qd_arithmetic *how, bool is_usual, const char *input, parameters group,
+                          floats *values) {
     load_real_group(how->real, input, values);
-    divide(how->profile, &group, values);
+    if (is_usual)
+        divide_by_usual(how->profile, &group, values);
+    else
+        divide(how->profile, &group, values);
     if (how->profile == QD_TFLITE)
         EACH (v)
             values[v] = round_away(values[v]);
 }
 
-/* A group's divisions start before the last group is finished, since they take long to come back. */
-STAGE int64_t quantize_narrow(sharing shared, qd_arithmetic how, qd_tile tile) {
-    const int lane_bits = how.code_bits == 8 ? 16 : 8, real_bytes = how.real == QD_F32 ? 4 : 2;
-    const words min = splat_narrow(lane_bits, (int)how.min), max = splat_narrow(lane_bits, (int)how.max);
+/* A group's divisions start before the last group is finished, since they take long to come back. A tile that
+ * `is_usual` has scales as divide_by_usual wants them, and quotients that fit their lanes. */
+STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, narrow_bounds limits,
+                              qd_tile tile) {
+    const int lane_bits = lane_bits_of(&how), real_bytes = how.real == QD_F32 ? 4 : 2;
+
     char *output = tile.output;
     int64_t index = 0, kept_bytes = 0;
     floats values[VECTORS];
-    load_quotients(&how, tile.input, parameters_at(&tile, shared, 0), values);
+    load_quotients(&how, is_usual, tile.input, parameters_at(&tile, shared, 0), values);
     do {
         narrow_group codes = nearest(lane_bits, values);
         /* That is where a NaN ends up, and perhaps a huge value. */
-        if (__builtin_expect(any_is_lowest(lane_bits, codes), 0)) {
+        if (__builtin_expect(!is_usual && any_is_lowest(lane_bits, codes), 0)) {
             if (!admit_nans(how.nan_is_zero, values))
                 return QD_BAD_INPUT;
             EACH (v)
@@ -78,11 +95,11 @@ STAGE int64_t quantize_narrow(sharing shared, qd_arithmetic how, qd_tile tile) {
         fetch_beside(&tile.fetch, GROUP * real_bytes);
         index += GROUP;
         if (__builtin_expect(index < tile.count, 1))
-            load_quotients(&how, (const char *)tile.input + index * real_bytes,
+            load_quotients(&how, is_usual, (const char *)tile.input + index * real_bytes,
                            parameters_at(&tile, shared, index), values);
-        const words first = clamped(lane_bits, codes.first, min, max, &kept_bytes);
+        const words first = clamped(lane_bits, codes.first, limits, &kept_bytes);
         if (how.code_bits == 8) {
-            const words second = clamped(lane_bits, codes.second, min, max, &kept_bytes);
+            const words second = clamped(lane_bits, codes.second, limits, &kept_bytes);
             put(output, to_bytes(first & 0xff00ff, second & 0xff00ff), tile.bypass_cache);
         } else {
             store_packed(how.code_bits, output, first, tile.bypass_cache);

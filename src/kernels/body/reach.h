@@ -5,6 +5,7 @@
 #include "kernels/body/vector.h"
 
 constexpr int MANY_ROWS = 64;
+constexpr int SHORT_BLOCK = 256;
 constexpr int STRIP = 32; /* elements that one step of a loop takes, where it can */
 
 /* `below` holds bits as they come, of which those of negative values are the greatest as unsigned numbers. */
@@ -12,15 +13,13 @@ typedef struct {
     words below, above;
 } reach_lanes;
 
-STAGE reach_lanes lanes_of(const qd_span *span, floats values) {
-    const words bits = bits_of(span->nan_is_zero ? without_nan(values) : values);
-    return (reach_lanes){bits, span->symmetric ? bits & ~SIGN : bits};
+STAGE reach_lanes higher(reach_lanes a, reach_lanes b) {
+    return (reach_lanes){unsigned_maximum(a.below, b.below), signed_maximum(a.above, b.above)};
 }
 
 STAGE reach_lanes raised(const qd_span *span, reach_lanes reach, floats values) {
-    const reach_lanes lanes = lanes_of(span, values);
-    return (reach_lanes){unsigned_maximum(reach.below, lanes.below),
-                         signed_maximum(reach.above, lanes.above)};
+    const words bits = bits_of(span->nan_is_zero ? without_nan(values) : values);
+    return higher(reach, (reach_lanes){bits, span->symmetric ? bits & ~SIGN : bits});
 }
 
 STAGE void raise_stored(void *stored, int64_t index, words lanes) {
@@ -43,7 +42,7 @@ STAGE void raise_by_rows(const qd_span *span, int64_t index, int64_t rows, int v
     for (int64_t row = 0; row < rows; row++, data += row_bytes, fetched += row_bytes)
 #pragma GCC unroll 8
         for (int64_t v = 0; v < vectors; v++) {
-            if (v * LANES * span->bytes % CACHE_LINE == 0 && span->fetch.pace)
+            if (v * LANES * span->bytes % CACHE_LINE == 0)
                 prefetch(fetched + v * LANES * span->bytes);
             reach[v * step] = raised(span, reach[v * step], load_reals(span->dtype, data, v * LANES));
         }
@@ -130,9 +129,8 @@ STAGE void raise_columns(qd_span *span, qd_reach reach) {
 }
 
 STAGE reach_lanes halved(reach_lanes a, reach_lanes b, int round) {
-    return (reach_lanes){
-        unsigned_maximum(even_lanes(a.below, b.below, round), odd_lanes(a.below, b.below, round)),
-        signed_maximum(even_lanes(a.above, b.above, round), odd_lanes(a.above, b.above, round))};
+    return higher((reach_lanes){even_lanes(a.below, b.below, round), even_lanes(a.above, b.above, round)},
+                  (reach_lanes){odd_lanes(a.below, b.below, round), odd_lanes(a.above, b.above, round)});
 }
 
 /* Lane i of the result is the greatest lane of block i. */
@@ -145,38 +143,76 @@ STAGE reach_lanes fold(reach_lanes *blocks) {
     return blocks[0];
 }
 
-STAGE reach_lanes reach_of_strip(const qd_span *span, int64_t index) {
-    reach_lanes reach = lanes_of(span, load_reals(span->dtype, span->input, index));
-#pragma GCC unroll 8
-    for (int lane = LANES; lane < STRIP; lane += LANES)
-        reach = raised(span, reach, load_reals(span->dtype, span->input, index + lane));
-    return reach;
+/* Elements of 16 bits are compared as they are, two to a lane. */
+STAGE reach_lanes raised_by_bits(const qd_span *span, reach_lanes reach, const char *data, bool is_first) {
+    const words bits = load_words(data), signs = splat_word(span->bytes == 4 ? SIGN : SIGN | SIGN >> 16);
+    const reach_lanes lanes = {span->bytes == 4 ? bits : bits ^ signs,
+                               span->symmetric ? bits & ~signs : bits};
+    if (is_first)
+        return lanes;
+    if (span->bytes == 4)
+        return higher(reach, lanes);
+    return (reach_lanes){narrow_maximum(16, reach.below, lanes.below),
+                         narrow_maximum(16, reach.above, lanes.above)};
 }
 
-/* Blocks of `length` in one row, which is most of the work on weights. Returns how many it took. */
-STAGE int64_t raise_full_blocks(qd_span span, qd_reach reach, bool are_strips) {
-    /* The mask changes nothing, but lets the compiler drop the loops for a rest. */
-    const int64_t length = are_strips ? STRIP : span.block & -STRIP;
-    uintptr_t fetched = span.fetch.next;
-    const int64_t count = QD_MIN(span.count, span.width - span.column) / length / LANES * LANES;
-    for (int64_t first = 0; first < count; first += LANES) {
-        for (; are_strips && fetched < fetch_address(&span, (first + LANES) * STRIP); fetched += CACHE_LINE)
-            prefetch(fetched);
-        reach_lanes blocks[LANES];
+STAGE reach_lanes reach_of_strips(const qd_span *span, const char *data) {
+    const int strip_bytes = STRIP * span->bytes;
+    reach_lanes reach = {};
+#pragma GCC unroll 8
+    for (int at = 0; at < strip_bytes; at += sizeof(words))
+        reach = raised_by_bits(span, reach, data + at, at == 0);
+#pragma GCC unroll 1
+    for (int64_t strip = 1; strip < span->block / STRIP; strip++)
+#pragma GCC unroll 8
+        for (int at = 0; at < strip_bytes; at += sizeof(words))
+            reach = raised_by_bits(span, reach, data + strip * strip_bytes + at, false);
+    if (span->bytes == 4)
+        return reach;
+    return (reach_lanes){narrow_maximum(16, reach.below, reach.below << 16) ^ SIGN,
+                         narrow_maximum(16, reach.above, reach.above << 16)};
+}
+
+/* From elements that lie at the top of their lanes. */
+STAGE words widened(qd_dtype dtype, words lanes) {
+    if (dtype != QD_F16)
+        return dtype == QD_F32 ? lanes : lanes & 0xffff0000;
+    const words halves = high_halves(lanes, lanes);
+    return bits_of(load_f16(&halves));
+}
+
+/* Of LANES short blocks of whole strips in one row, from the block `first` on. It prefetches nothing, and
+ * keeps NaNs. */
+STAGE reach_lanes reach_of_blocks(const qd_span *span, int64_t first) {
+    reach_lanes blocks[LANES];
 #pragma GCC unroll 16
-        for (int block = 0; block < LANES; block++)
-            blocks[block] = are_strips ? reach_of_strip(&span, (first + block) * STRIP)
-                                       : reach_of(&span, (first + block) * length, length);
-        store_reach(&span, reach, first, fold(blocks));
+    for (int block = 0; block < LANES; block++)
+        blocks[block] =
+            reach_of_strips(span, (const char *)span->input + (first + block) * span->block * span->bytes);
+    const reach_lanes found = fold(blocks);
+    return (reach_lanes){widened(span->dtype, found.below), widened(span->dtype, found.above)};
+}
+
+/* Returns how many blocks it took. */
+STAGE int64_t raise_short_blocks(qd_span span, qd_reach reach, int64_t block) {
+    span.block = block;
+
+    uintptr_t fetched = span.fetch.next;
+    const int64_t count = QD_MIN(span.count, span.width - span.column) / block / LANES * LANES;
+    for (int64_t first = 0; first < count; first += LANES) {
+        for (; fetched < fetch_address(&span, (first + LANES) * block); fetched += CACHE_LINE)
+            prefetch(fetched);
+        store_reach(&span, reach, first, reach_of_blocks(&span, first));
     }
     return count;
 }
 
 STAGE void raise_blocks(const qd_span *span, qd_reach reach) {
     int64_t first = 0, block_left = span->block - span->column % span->block;
-    if (span->rows == 1 && span->block % STRIP == 0 && block_left == span->block && !span->nan_is_zero)
-        AS_CONSTANT (are_strips, false, true, span->block == STRIP)
-            first = raise_full_blocks(*span, reach, are_strips);
+    if (span->rows == 1 && span->block % STRIP == 0 && span->block <= SHORT_BLOCK &&
+        block_left == span->block && !span->nan_is_zero)
+        first = span->block == STRIP ? raise_short_blocks(*span, reach, STRIP)
+                                     : raise_short_blocks(*span, reach, span->block);
     int64_t index = first * span->block, row_left = span->width - span->column - index;
     for (; index < span->count; first += LANES) {
         reach_lanes blocks[LANES];

@@ -119,16 +119,31 @@ STAGE void solve_group(qd_profile profile, bool symmetric, rule_terms terms, con
     }
 }
 
-STAGE int64_t solve_groups(qd_range_rule rule, qd_reach reach, int64_t count, char *scales, char *zero_points,
-                           qd_fetch fetch) {
-    const rule_terms terms = terms_of(&rule);
-    const float *above = reach.above, *below = rule.symmetric ? above : reach.below;
-    const int scale_bytes = rule.scale_dtype == QD_F32 ? 4 : 2;
-    const int code_bytes = rule.storage.dtype == QD_I16 || rule.storage.dtype == QD_U16 ? 2 : 1;
+typedef struct {
+    qd_range_rule rule;
+    rule_terms terms;
+    float least, greatest; /* of a usual block's longer reach */
+    int scale_bytes, code_bytes;
+} usual_rule;
+
+static usual_rule usual_rule_of(const qd_range_rule *rule) {
+    const rule_terms terms = terms_of(rule);
     const double least_scale =
-        greater(terms.least_scale, rule.profile == QD_TORCH ? TORCH_LEAST_SCALE : FLT_MIN);
-    const words least = bits_of(splat((float)(2 * greater(TFLITE_LEAST_WIDTH, terms.steps * least_scale))));
-    const words greatest = bits_of(splat((float)(terms.greatest_scale / 4)));
+        greater(terms.least_scale, rule->profile == QD_TORCH ? TORCH_LEAST_SCALE : FLT_MIN);
+    return (usual_rule){
+        .rule = *rule,
+        .terms = terms,
+        .least = (float)(2 * greater(TFLITE_LEAST_WIDTH, terms.steps * least_scale)),
+        .greatest = (float)lesser(terms.greatest_scale / 4, 0x1p100),
+        .scale_bytes = rule->scale_dtype == QD_F32 ? 4 : 2,
+        .code_bytes = rule->storage.dtype == QD_I16 || rule->storage.dtype == QD_U16 ? 2 : 1,
+    };
+}
+
+STAGE int64_t solve_groups(qd_profile profile, bool symmetric, const usual_rule *usual, qd_reach reach,
+                           int64_t count, char *restrict scales, char *restrict zero_points, qd_fetch fetch) {
+    const float *above = reach.above, *below = symmetric ? above : reach.below;
+    const words least = bits_of(splat(usual->least)), greatest = bits_of(splat(usual->greatest));
     int64_t done = 0;
     for (; done + GROUP <= count && is_group_usual(below + done, above + done, least, greatest);
          done += GROUP) {
@@ -136,22 +151,24 @@ STAGE int64_t solve_groups(qd_range_rule rule, qd_reach reach, int64_t count, ch
             prefetch(fetch.next + done * fetch.pace + line);
         floats values[VECTORS];
         words codes[VECTORS];
-        solve_group(rule.profile, rule.symmetric, terms, below + done, above + done, values, codes);
-        store_real_group(rule.scale_dtype, values, scales + done * scale_bytes, false);
-        store_code_group(code_bytes * 8, codes, zero_points + done * code_bytes, false);
+        solve_group(profile, symmetric, usual->terms, below + done, above + done, values, codes);
+        store_real_group(usual->rule.scale_dtype, values, scales + done * usual->scale_bytes, false);
+        store_code_group(usual->code_bytes * 8, codes, zero_points + done * usual->code_bytes, false);
     }
     return done;
 }
 
-static int64_t solve_usual(const qd_range_rule *asked, qd_reach reach, int64_t count, void *scales,
-                           void *zero_points, qd_fetch fetch) {
-    qd_range_rule rule = *asked;
+static int64_t solve_by(const usual_rule *usual, qd_reach reach, int64_t count, void *scales,
+                        void *zero_points, qd_fetch fetch) {
     int64_t solved = 0;
-    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, asked->profile)
-        AS_CONSTANT (symmetric, false, true, asked->symmetric) {
-            rule.profile = profile;
-            rule.symmetric = symmetric;
-            solved = solve_groups(rule, reach, count, scales, zero_points, fetch);
-        }
+    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, usual->rule.profile)
+        AS_CONSTANT (symmetric, false, true, usual->rule.symmetric)
+            solved = solve_groups(profile, symmetric, usual, reach, count, scales, zero_points, fetch);
     return solved;
+}
+
+static int64_t solve_usual(const qd_range_rule *rule, qd_reach reach, int64_t count, void *scales,
+                           void *zero_points, qd_fetch fetch) {
+    const usual_rule usual = usual_rule_of(rule);
+    return solve_by(&usual, reach, count, scales, zero_points, fetch);
 }

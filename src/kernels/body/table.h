@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/body/apply.h"
+#include "kernels/body/blocks.h"
 #include "kernels/body/columns.h"
 #include "kernels/body/convert.h"
 #include "kernels/body/count.h"
@@ -37,6 +38,7 @@ const qd_kernels KERNELS = {
     .find_outside = find_outside,
     .solve = solve,
     .solve_usual = solve_usual,
+    .quantize_blocks = quantize_blocks,
     .propose = propose,
     .try_all = try_all,
     .keep_best = keep_best,

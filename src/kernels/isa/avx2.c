@@ -1,4 +1,5 @@
-/* The primitives of scalar.c in AVX2, with F16C and BMI2, which every processor that has AVX2 has too. */
+/* The primitives of scalar.c in AVX2, with F16C, FMA and BMI2, which every processor that has AVX2 has too.
+ */
 #include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
@@ -20,6 +21,7 @@ static inline words signed_maximum(words a, words b) {
 static inline words unsigned_maximum(words a, words b) {
     return (words)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }
+static inline floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 static inline floats round_to_zero(floats a) {
     return _mm256_round_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }
@@ -53,9 +55,10 @@ static inline words load_u16(const void *data) { return (words)_mm256_cvtepu16_e
 static inline words load_i16(const void *data) { return (words)_mm256_cvtepi16_epi32(_mm_loadu_si128(data)); }
 static inline floats load_f16(const void *data) { return _mm256_cvtph_ps(_mm_loadu_si128(data)); }
 
+/* A plain load here would be merged with load_f16's where a loop has both, and then need a shuffle more. */
 static inline floats load_bf16(const void *data) {
     const words numbers = {0, 1, 2, 3, 4, 5, 6, 7};
-    return (floats)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(data)),
+    return (floats)_mm256_shuffle_epi8((__m256i)_mm256_broadcast_ps(data),
                                        (__m256i)(numbers * 0x2020000 + 0x1008080));
 }
 

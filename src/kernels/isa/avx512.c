@@ -20,6 +20,7 @@ static inline words signed_maximum(words a, words b) {
 static inline words unsigned_maximum(words a, words b) {
     return (words)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
+static inline floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
 static inline floats round_to_zero(floats a) {
     return _mm512_roundscale_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 }

@@ -13,6 +13,7 @@ typedef uint32x4_t mask;
 static inline words signed_minimum(words a, words b) { return (words)vminq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline words signed_maximum(words a, words b) { return (words)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline words unsigned_maximum(words a, words b) { return vmaxq_u32(a, b); }
+static inline floats multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 static inline floats round_to_zero(floats a) { return vrndq_f32(a); }
 static inline mask exceeds(words a, words b) { return vcgtq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline mask equal(words a, words b) { return vceqq_u32(a, b); }

@@ -16,6 +16,8 @@ static inline words signed_minimum(words a, words b) { return (int32_t)a < (int3
 static inline words signed_maximum(words a, words b) { return (int32_t)a > (int32_t)b ? a : b; }
 static inline words unsigned_maximum(words a, words b) { return a > b ? a : b; }
 
+/* Rounds once. */
+static inline floats multiply_add(floats a, floats b, floats c) { return fmaf(a, b, c); }
 static inline floats round_to_zero(floats a) { return truncf(a); }
 
 /* To the nearest, ties to even. A quiet NaN and what is too low give INT32_MIN; what is too high gives either

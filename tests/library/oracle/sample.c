@@ -50,7 +50,7 @@ static int64_t any_length(sample *s) {
 }
 
 static void choose_shape(sample *s, trial_size size) {
-    const int64_t budget = (const int64_t[]){600, 60000, 2300000}[size];
+    const int64_t budget = (const int64_t[]){600, 60000, 0, 2300000}[size];
     qd_shape *shape = &s->job.shape;
     shape->rank =
         size == TRIAL_SMALL ? PICK(s, int, 0, 1, 2, 2, 3, 3, 4, 8) : PICK(s, int, 1, 2, 2, 2, 3, 3, 4);
@@ -96,6 +96,18 @@ static void choose_layout(sample *s) {
     s->scheme.granularity = params->granularity;
     s->scheme.axis = params->axis;
     s->scheme.block_shape = s->scheme.block_size ? (qd_shape){} : params->block_shape;
+}
+
+static void choose_groups(sample *s) {
+    const int64_t block = PICK(s, int64_t, 32, 32, 64, 128);
+    s->job.direction = QD_QUANTIZE;
+    s->job.measure = false;
+    s->job.shape = (qd_shape){2, {between(s, 1, 40), block * between(s, 4, 8)}};
+    s->count = s->job.shape.dims[0] * s->job.shape.dims[1];
+    s->blocks = (qd_shape){2, {1, block}};
+    s->params =
+        (qd_params){.granularity = QD_SUB_CHANNEL, .block_shape = s->blocks, .count = s->count / block};
+    s->scheme = (qd_scheme){.granularity = QD_SUB_CHANNEL, .block_shape = s->blocks};
 }
 
 static int32_t owner_of(const sample *s, int64_t index) {
@@ -195,9 +207,9 @@ static void choose_values_for_scheme(sample *s) {
     const bool extreme = one_in(s, 4), on_a_grid = one_in(s, 3);
     const double common = one_in(s, 2) ? ldexp(1, (int)between(s, -30, s->job.dtype == QD_F16 ? 15 : 20)) : 0;
     for (int64_t i = 0; i < s->params.count; i++) {
-        s->scales[i] = common          ? common * (1 + fraction(s) / 2)
-                       : one_in(s, 30) ? 0
-                                       : any_magnitude(s, s->job.dtype, extreme);
+        s->scales[i] = one_in(s, common ? 500 : 30) ? 0
+                       : common                     ? common * (1 + fraction(s) / 2)
+                                                    : any_magnitude(s, s->job.dtype, extreme);
         s->zero_points[i] = PICK(s, double, 0, 0, 0, 1, -1);
     }
     for (int64_t i = 0; i < s->count; i++) {
@@ -228,26 +240,34 @@ static void choose_reals(sample *s) {
     s->first_bad = isnan(bad) && s->job.nan_is_zero ? -1 : first;
 }
 
-static void choose_scheme(sample *s, const qd_storage *type) {
+static void choose_scheme(sample *s, const qd_storage *type, bool searches) {
     s->scheme.storage = *type;
     s->scheme.symmetric = one_in(s, 2);
     s->scheme.narrow_range = type->bits > 1 && one_in(s, 4);
     s->scheme.scale_dtype = one_in(s, 2) ? any_real(s) : QD_NO_DTYPE;
-    s->scheme.method = one_in(s, 3) ? QD_MSE : QD_MINMAX;
+    s->scheme.method = searches ? QD_MSE : QD_MINMAX;
     s->params.storage = oracle_bounds(s->job.profile, &s->scheme);
     s->job.scheme = &s->scheme;
 }
 
+/* Once the scales are known, some values move to ties, within the range that gave those scales. */
 static void expect_scales(sample *s) {
-    double *least = s->scales, *greatest = s->zero_points;
-    for (int64_t i = 0; i < s->params.count; i++)
-        least[i] = greatest[i] = 0;
+    double *least = allocate(s, (size_t)s->params.count * 2 * sizeof(double)),
+           *greatest = least + s->params.count;
     for (int64_t i = 0; i < s->count; i++) {
         least[s->owners[i]] = fmin(least[s->owners[i]], s->values[i]);
         greatest[s->owners[i]] = fmax(greatest[s->owners[i]], s->values[i]);
     }
     for (int64_t i = 0; i < s->params.count; i++)
         oracle_solve(&s->rules, &s->scheme, least[i], greatest[i], &s->scales[i], &s->zero_points[i]);
+    for (int64_t i = 0; i < s->count; i += between(s, 1, 4)) {
+        const int32_t owner = s->owners[i];
+        const double tie = oracle_round(s->job.dtype, value_for(s, s->scales[owner], s->zero_points[owner]));
+        if (fmin(tie, s->values[i]) > least[owner] && fmax(tie, s->values[i]) < greatest[owner]) {
+            s->values[i] = tie;
+            oracle_put(s->job.dtype, s->input, i, tie);
+        }
+    }
 }
 
 static qd_dtype expect_output_dtype(const sample *s) {
@@ -294,17 +314,22 @@ void sample_init(sample *s, uint64_t seed, trial_size size) {
     job->packed = !one_in(s, 3);
     job->measure = job->direction != QD_DEQUANTIZE && one_in(s, 3);
     job->output_dtype = s->rules.real = any_real(s);
-    choose_shape(s, size);
-    choose_layout(s);
+    if (size == TRIAL_GROUPS) {
+        choose_groups(s);
+    } else {
+        choose_shape(s, size);
+        choose_layout(s);
+    }
     s->scales = allocate(s, (size_t)s->params.count * sizeof(double));
     s->zero_points = allocate(s, (size_t)s->params.count * sizeof(double));
     s->values = allocate(s, (size_t)s->count * sizeof(double));
     s->owners = allocate(s, (size_t)s->count * sizeof(int32_t));
     for (int64_t i = 0; i < s->count; i++)
         s->owners[i] = owner_of(s, i);
-    const qd_storage type = any_storage(s);
-    if (job->direction != QD_DEQUANTIZE && one_in(s, 2))
-        choose_scheme(s, &type);
+    const qd_storage type =
+        size == TRIAL_GROUPS ? qd_storage_integer(one_in(s, 2), PICK(s, int, 2, 3, 4, 4, 8)) : any_storage(s);
+    if (size == TRIAL_GROUPS || (job->direction != QD_DEQUANTIZE && one_in(s, 2)))
+        choose_scheme(s, &type, size != TRIAL_GROUPS && one_in(s, 3));
     else
         choose_params(s, &type);
     s->rules.storage = s->params.storage;

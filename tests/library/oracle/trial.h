@@ -7,6 +7,7 @@
 typedef enum {
     TRIAL_SMALL,
     TRIAL_MEDIUM, /* several tiles, regions and windows of scales */
+    TRIAL_GROUPS, /* weights in short blocks, whose scales are computed */
     TRIAL_LARGE   /* several parts */
 } trial_size;
 
