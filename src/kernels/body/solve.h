@@ -99,24 +99,43 @@ STAGE bool is_group_usual(const float *below, const float *above, words least, w
     return !any_bit(outside, splat_word(SIGN));
 }
 
+/* Every profile's zero point is the code nearest to where 0 falls. They part only near a tie, so an f32 tells
+ * the rest, at a fraction of the cost. Returns false if it cannot tell them all. */
+STAGE bool tell_zero_points(const rule_terms *terms, const float *below, const floats *scales,
+                            words *zero_points) {
+    const words doubtful = bits_of(splat((float)(0.5 - terms->steps * 0x1p-21)));
+    words any_doubt = {};
+    EACH (v) {
+        const floats steps = load(below + v * LANES) / scales[v];
+        const words nearest = to_integers(steps);
+        any_doubt |= doubtful - (bits_of(steps - to_floats(nearest)) & ~SIGN);
+        zero_points[v] = nearest + (uint32_t)(int32_t)terms->qmin;
+    }
+    return !any_bit(any_doubt, splat_word(SIGN));
+}
+
 /* Where its operands are seen to be f32s, the compiler does each step of solve_one in f32. */
 STAGE void solve_group(qd_profile profile, bool symmetric, rule_terms terms, const float *below,
                        const float *above, floats *scales, words *zero_points) {
     terms.is_usual = true;
     terms.is_double = false;
     terms.steps = (float)terms.steps;
+    double scale;
     float singles[GROUP];
-    int32_t integers[GROUP];
 #pragma GCC unroll 4
     for (int i = 0; i < GROUP; i++) {
-        double scale;
-        integers[i] = (int32_t)solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
+        solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
         singles[i] = (float)scale;
     }
-    EACH (v) {
-        scales[v] = load(singles + v * LANES);
+    load_real_group(QD_F32, (const char *)singles, scales);
+    if (!symmetric && tell_zero_points(&terms, below, scales, zero_points))
+        return;
+    int32_t integers[GROUP];
+#pragma GCC unroll 4
+    for (int i = 0; i < GROUP; i++)
+        integers[i] = (int32_t)solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
+    EACH (v)
         zero_points[v] = load_words(integers + v * LANES);
-    }
 }
 
 typedef struct {
