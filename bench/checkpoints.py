@@ -28,7 +28,7 @@ from table import in_turns, print_faster, print_verdict, require, seconds
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
-MODEL, GROUP, ROUNDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 64, 5
+MODEL, GROUP, ROUNDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 64, 15
 TEXTS, WINDOW = ["Apache-2.0", "MPL-2.0", "GFDL-1.3", "GPL-3"], 1024
 PROCESSORS = len(os.sched_getaffinity(0))
 Converter = Callable[[Path, Path], object]

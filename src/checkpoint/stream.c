@@ -233,7 +233,8 @@ static qd_code write_params(const transfer *self, qd_dtype scale_dtype, int64_t 
                        end);
 }
 
-/* Address space for all of a tensor's scales and zero points. Only a round's are in memory at a time. */
+/* Address space for all of a tensor's scales and zero points. Only a round's are in memory at a time. Few
+ * need none. */
 typedef struct {
     char *start;
     size_t size;
@@ -251,7 +252,7 @@ static qd_code run_rounds(transfer *self, const mapping *computed, qd_dtype scal
         if (computed)
             QD_TRY(write_params(self, scale_dtype, qd_layout_scale(&plan->layout, first),
                                 qd_layout_scale(&plan->layout, end)));
-        if (computed && end < self->count)
+        if (computed && computed->start && end < self->count)
             madvise(computed->start, computed->size, MADV_DONTNEED);
         self->stream->advance(self->stream, qd_dtype_bytes(self->weight->dtype, end - first));
     }
@@ -281,6 +282,10 @@ qd_code qd_stream_quantize(qd_stream *stream, qd_weight *weight, qd_plan *plan, 
     const qd_params *params = &plan->params;
     const size_t scales_size = aligned(qd_dtype_bytes(params->scales.dtype, params->count));
     mapping computed = {.size = scales_size + qd_dtype_bytes(params->zero_points.dtype, params->count)};
+    if (computed.size <= QD_FEW_PARAMS_BYTES) {
+        qd_plan_bind(plan, stream->few_params, stream->few_params + scales_size);
+        return quantize(stream, weight, plan, places, &(mapping){});
+    }
     computed.start = mmap(nullptr, computed.size, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (computed.start == MAP_FAILED)

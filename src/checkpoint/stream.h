@@ -6,10 +6,12 @@
 #include "formats/safetensors.h"
 
 constexpr int QD_STREAM_BYTES = 96 << 20;
+constexpr int QD_FEW_PARAMS_BYTES = 1 << 20;
 
 typedef struct qd_stream {
     qd_executor *executor;
-    char *room; /* QD_STREAM_BYTES, of which only what is needed is ever touched */
+    char *room;       /* QD_STREAM_BYTES, of which only what is needed is ever touched */
+    char *few_params; /* QD_FEW_PARAMS_BYTES, which spare a small tensor the cost of a mapping */
     const qd_file *input, *output;
     void (*advance)(struct qd_stream *stream, size_t bytes); /* of input; on the caller's thread */
     qd_error *error;

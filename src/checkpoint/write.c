@@ -207,9 +207,13 @@ static qd_code write_files(writer *self) {
 qd_code qd_conversion_write(qd_conversion *conversion, qd_executor *executor, qd_sink *sink) {
     const qd_checkpoint *checkpoint = &conversion->checkpoint;
     writer self = {.conversion = conversion, .sink = sink};
-    self.stream = (qd_stream){executor, qd_alloc(conversion->arena, QD_STREAM_BYTES), .output = &self.output,
-                              .advance = advance, .error = conversion->error};
-    if (!self.stream.room)
+    self.stream = (qd_stream){executor,
+                              qd_alloc(conversion->arena, QD_STREAM_BYTES),
+                              qd_alloc(conversion->arena, QD_FEW_PARAMS_BYTES),
+                              .output = &self.output,
+                              .advance = advance,
+                              .error = conversion->error};
+    if (!self.stream.room || !self.stream.few_params)
         return qd_no_room(conversion->arena, conversion->error);
     for (size_t index = 0; index < checkpoint->weight_count; index++)
         self.total += qd_weight_bytes(checkpoint->weights[index]);

@@ -47,6 +47,9 @@ void qd_json_string(qd_buffer *output, const char *text, size_t length) {
         const size_t start = at;
         while (at + SCANNED_AT_ONCE <= length && are_plain(text + at))
             at += SCANNED_AT_ONCE;
+        if (length >= SCANNED_AT_ONCE && at + SCANNED_AT_ONCE > length &&
+            are_plain(text + length - SCANNED_AT_ONCE))
+            at = length;
         while (at < length && is_plain((unsigned char)text[at]))
             at++;
         qd_buffer_add(output, text + start, at - start);
