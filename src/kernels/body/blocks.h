@@ -64,7 +64,7 @@ STAGE int64_t quantize_block_groups(qd_arithmetic how, const usual_rule *usual, 
         const uintptr_t fetched = qd_fetch_ahead(tile.input, QD_GROUP * block_bytes + QD_AHEAD / 2).next;
         if (first >= 0 && !solve_block_group(usual, output, first, fetched, &group))
             break;
-        tile.fetch.next = fetched + QD_GROUP * QD_FULL_PACE;
+        tile.fetch.next = fetched + (uintptr_t)QD_GROUP * QD_FULL_PACE;
         for (int place = 0; place < QD_GROUP; place += LANES) {
             if (first + QD_GROUP < count)
                 reach_some(span, first + QD_GROUP + place, &group, place);
@@ -84,6 +84,8 @@ STAGE int64_t quantize_block_groups(qd_arithmetic how, const usual_rule *usual, 
 
 static int64_t quantize_blocks(const qd_arithmetic *asked, const qd_range_rule *rule, const void *input,
                                int64_t count, int64_t block, qd_blocks_output *output) {
+    if (LANES == 1) /* plain C gains nothing from it, and may have no quick multiply_add */
+        return 0;
     const usual_rule usual = usual_rule_of(rule);
     qd_arithmetic how = *asked;
     int64_t done = 0;

@@ -93,7 +93,7 @@ STAGE void divide_by_usual(qd_profile profile, const parameters *group, floats *
     EACH (v) {
         const floats scales = scales_of(group, v), inverse = from_bits(parameter(group, reciprocals, v));
         const floats guess = values[v] * inverse;
-        if (v < VECTORS / 2 || LANES == 1)
+        if (v < VECTORS / 2)
             values[v] /= scales;
         else
             values[v] = multiply_add(multiply_add(-guess, scales, values[v]), inverse, guess);
