@@ -20,10 +20,11 @@ static const qd_kernels *best_up_to([[maybe_unused]] level cap) {
 #if defined(__x86_64__)
     __builtin_cpu_init();
     if (cap >= AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        return &qd_avx512_kernels;
-    if (cap >= AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
         __builtin_cpu_supports("bmi2"))
+        return &qd_avx512_kernels;
+    if (cap >= AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c") &&
+        __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"))
         return &qd_avx2_kernels;
 #elif defined(__aarch64__)
     if (cap >= NEON)

@@ -15,6 +15,7 @@ constexpr int QD_SHARED_BY_ALL = 62; /* as a tile's shift */
 constexpr int QD_AHEAD = 16384;      /* bytes to prefetch by, so that memory is never idle */
 constexpr int QD_BAD_INPUT = -1;
 constexpr int QD_FULL_PACE = 16;
+constexpr int QD_FETCHED_PER_SCALE = 16; /* bytes, while a scale is solved */
 
 /* What a kernel prefetches while it works. Memory is busy only while something asks for it, so passes over
  * the same elements share out the fetching of the next ones. */
@@ -49,7 +50,8 @@ typedef struct {
     int shift;
     int64_t offset;
     qd_fetch fetch;
-    bool bypass_cache; /* the output is large, and aligned to 16 bytes */
+    bool bypass_cache;       /* the output is large, and aligned to 16 bytes */
+    const void *reciprocals; /* of the scales, within quantize_blocks alone */
 } qd_tile;
 
 /* `count` elements from `column` on, in each of `rows` rows that lie `width` apart. Blocks start at multiples
@@ -91,8 +93,9 @@ typedef struct {
 
 typedef struct {
     void *codes, *scales, *zero_points;
-    bool bypass_cache; /* as for a tile */
-    int64_t clipped;   /* is added to */
+    bool has_zero_points; /* other than 0 */
+    bool bypass_cache;    /* as for a tile */
+    int64_t clipped;      /* is added to */
 } qd_blocks_output;
 
 /* The kernels that exist in f32, for codes of up to 16 bits, and again in f64, for everything else. */
@@ -145,11 +148,11 @@ typedef struct {
     bool (*solve)(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
                   double *scales, double *zero_points);
 
-    /* The same from a reach in f32, to scales of up to 32 bits and zero points of up to 16. It goes a group
-     * at a time, stops at the first with an extreme range, and returns how many it solved. For `fetch`, each
-     * counts as QD_FULL_PACE bytes. */
+    /* The same from a reach in f32, to scales of up to 32 bits and zero points of up to 16. It goes a few
+     * vectors at a time, stops where a range is extreme, and returns how many it solved. It prefetches from
+     * `fetched` on, unless that is 0. */
     int64_t (*solve_usual)(const qd_range_rule *rule, qd_reach reach, int64_t count, void *scales,
-                           void *zero_points, qd_fetch fetch);
+                           void *zero_points, uintptr_t fetched);
 
     /* solve_usual and then quantize, to integer codes of up to 8 bits, on consecutive blocks of 32, 64 or
      * 128. It goes QD_GROUP blocks at a time, and returns how many of the `count` elements it took. */

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "quant/layout.h"
+#include "quant/walk.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -11,9 +12,8 @@ constexpr int SOLVED_AT_ONCE = 256;
 constexpr int ROWS_AT_ONCE = 8;        /* more streams than this defeat prefetching, */
 constexpr int ELEMENTS_AT_ONCE = 4096; /* unless they lie this close together */
 
-/* Each step's share of the fetching goes by its share of the time. The rest is left for quantizing. */
+/* The reach's share of the fetching, which is about its share of the time. */
 constexpr int REACH_PACE = 3;
-constexpr int FETCHED_PER_SCALE = 16; /* bytes, while it is solved */
 
 typedef struct {
     alignas(64) char below[WINDOW_BYTES + QD_MAX_LANES * sizeof(float)];
@@ -37,10 +37,9 @@ static void clear(const search *in) {
     memset(in->found->above, 0, bytes);
 }
 
-static qd_fetch take_fetch(const search *in, int pace, int64_t bytes) {
-    const qd_fetch fetch = {*in->fetched, pace};
-    *in->fetched += bytes * pace / QD_FULL_PACE;
-    return fetch;
+static uintptr_t take_fetch(const search *in, int64_t bytes) {
+    *in->fetched += bytes;
+    return *in->fetched - bytes;
 }
 
 static void raise_reach(const search *in, int64_t index, int64_t scale, qd_span span) {
@@ -55,10 +54,11 @@ static void raise_reach(const search *in, int64_t index, int64_t scale, qd_span 
     span.limit = qd_slab_input(in->slab, in->slab->end);
     span.width = last->size;
     span.block = last->block;
-    span.fetch = span.rows > 1
-                     ? qd_fetch_ahead(span.input, QD_MAX(QD_AHEAD, span.rows * span.width * span.bytes))
-                 : in->fetched ? take_fetch(in, REACH_PACE, span.count * span.bytes)
-                               : qd_fetch_ahead(span.input, QD_AHEAD / 2);
+    span.fetch =
+        span.rows > 1 ? qd_fetch_ahead(span.input, QD_MAX(QD_AHEAD, span.rows * span.width * span.bytes))
+        : in->fetched
+            ? (qd_fetch){take_fetch(in, span.count * span.bytes * REACH_PACE / QD_FULL_PACE), REACH_PACE}
+            : qd_fetch_ahead(span.input, QD_AHEAD / 2);
     in->precision->raise_reach(&span, (qd_reach){in->found->below + offset, in->found->above + offset});
 }
 
@@ -194,10 +194,10 @@ static int64_t solve_usual(const search *in, const qd_range_rule *rule) {
     if (!may_be_usual(in->slab->plan))
         return 0;
     const int64_t count = in->end_scale - in->first_scale;
-    return in->slab->kernels->solve_usual(
-        rule, (qd_reach){in->found->below, in->found->above}, count,
-        place_in(params->scales, in->first_scale), place_in(params->zero_points, in->first_scale),
-        in->fetched ? take_fetch(in, FETCHED_PER_SCALE, count * QD_FULL_PACE) : (qd_fetch){});
+    return in->slab->kernels->solve_usual(rule, (qd_reach){in->found->below, in->found->above}, count,
+                                          place_in(params->scales, in->first_scale),
+                                          place_in(params->zero_points, in->first_scale),
+                                          in->fetched ? take_fetch(in, count * QD_FETCHED_PER_SCALE) : 0);
 }
 
 static bool solve(const search *in) {
@@ -258,9 +258,12 @@ int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, in
         return first;
     const qd_range_rule rule = rule_of(plan);
     char *codes = qd_slab_output(slab, first);
-    qd_blocks_output output = {codes, place_in(plan->params.scales, first / block),
+    qd_blocks_output output = {codes,
+                               place_in(plan->params.scales, first / block),
                                place_in(plan->params.zero_points, first / block),
-                               qd_slab_bypasses_cache(slab, codes), tally->clipped};
+                               qd_has_zero_points(plan),
+                               qd_slab_bypasses_cache(slab, codes),
+                               tally->clipped};
     const int64_t taken =
         slab->kernels->quantize_blocks(how, &rule, qd_slab_input(slab, first), end - first, block, &output);
     tally->clipped = output.clipped;

@@ -124,27 +124,41 @@ static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd
     return true;
 }
 
-/* Rows that share more scales than the walk can keep go a window of columns at a time. */
+/* Takes rows that start at `start` a window of columns at a time. Tiles start whole groups after `first`, so
+ * each row's last group, which may reach into the next row, is a window of its own. */
+static bool apply_rows(const task *job, qd_walk *walk, int64_t first, int64_t start, int64_t rows,
+                       int64_t width, qd_tally *tally) {
+    const int64_t window = QD_CONVERTED / job->precision->bytes / 2;
+    for (int64_t column = QD_GROUP, stop; column <= width; column = stop) {
+        stop = column == width ? width + QD_GROUP : QD_MIN(column + window, width);
+        for (int64_t row = 0; row < rows; row++) {
+            const int64_t at = start + row * width - first;
+            const int64_t next = row + 1 < rows ? first + at + width + column : start + stop;
+            qd_fetch fetch = qd_fetch_ahead(qd_slab_input(&job->slab, next), 0);
+            if (!apply(job, walk, first + qd_whole_groups(at + column), first + qd_whole_groups(at + stop),
+                       &fetch, tally))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Rows that share more scales than the walk can keep would each convert them afresh. */
 static bool apply_by_windows(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
     const qd_layout *layout = &job->slab.plan->layout;
     const qd_axis *last = &layout->axes[layout->rank - 1];
-    const int64_t width = last->size, kept = QD_CONVERTED / job->precision->bytes, window = kept / 2;
-    const bool is_wide = layout->rank > 1 && last->block == 1 && width > kept;
-    for (int64_t rows; is_wide && (rows = QD_MIN((end - first) / width, WINDOW_ROWS)) > 1;
-         first += qd_whole_groups(rows * width))
-        for (int64_t column = 0, stop; column < width; column = stop) {
-            stop = QD_MIN(column + window, width);
-            for (int64_t row = 0; row < rows; row++) {
-                const int64_t next = row + 1 < rows ? (row + 1) * width + column
-                                     : stop < width ? stop
-                                                    : rows * width;
-                qd_fetch fetch = qd_fetch_ahead(qd_slab_input(&job->slab, first + next), 0);
-                if (!apply(job, walk, first + qd_whole_groups(row * width + column),
-                           first + qd_whole_groups(row * width + stop), &fetch, tally))
-                    return false;
-            }
-        }
-    return apply(job, walk, first, end, nullptr, tally);
+    const int64_t width = last->size;
+    if (layout->rank == 1 || last->block > 1 || width <= QD_CONVERTED / job->precision->bytes)
+        return apply(job, walk, first, end, nullptr, tally);
+    int64_t start = qd_divide_up(first, width) * width, done = first;
+    for (int64_t rows; (rows = QD_MIN((end - QD_GROUP - start) / width, WINDOW_ROWS)) > 1;
+         start += rows * width) {
+        if (!apply(job, walk, done, first + qd_whole_groups(start + QD_GROUP - first), nullptr, tally) ||
+            !apply_rows(job, walk, first, start, rows, width, tally))
+            return false;
+        done = first + qd_whole_groups(start + rows * width + QD_GROUP - first);
+    }
+    return apply(job, walk, done, end, nullptr, tally);
 }
 
 static bool compute(const task *job, const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched) {

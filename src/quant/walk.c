@@ -30,12 +30,15 @@ static void find_pattern(qd_pattern *pattern) {
             pattern->fall = QD_MAX(pattern->fall, (int)axis->scale_stride - 1);
 }
 
+bool qd_has_zero_points(const qd_plan *plan) {
+    const qd_storage *storage = &plan->params.storage;
+    return plan->params.zero_points.data && !(plan->symmetric && llabs(storage->min + storage->max) <= 1);
+}
+
 void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision) {
     walk->plan = plan;
     walk->precision = precision;
-    const qd_storage *storage = &plan->params.storage;
-    const bool are_zeros = plan->symmetric && llabs(storage->min + storage->max) <= 1;
-    walk->arrays = plan->params.zero_points.data && !are_zeros ? 2 : 1;
+    walk->arrays = qd_has_zero_points(plan) ? 2 : 1;
     qd_walk_confine(walk, 0, plan->params.count);
     walk->fine.layout = plan->layout;
     walk->fine.shift = 0;

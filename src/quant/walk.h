@@ -44,6 +44,9 @@ static inline int64_t qd_whole_groups(int64_t count) {
     return count / QD_GROUP * QD_GROUP;
 }
 
+/* False if they are known to be all 0. */
+bool qd_has_zero_points(const qd_plan *plan);
+
 void qd_walk_init(qd_walk *walk, const qd_plan *plan, const qd_precision *precision);
 
 /* Keeps the walk to these scales, which have just been computed. */

@@ -201,25 +201,45 @@ START_TEST(a_search_of_one_mebibyte_is_shared_out) {
     ck_assert_int_eq(passes, 1);
 }
 
+/* tflite rounds a sum with the lowest code to f32, which here carries 1.4995 over to 1.5. */
+START_TEST(a_zero_point_far_from_0_is_the_same_in_many_blocks) {
+    constexpr int BLOCKS = 64;
+    float values[BLOCKS][2], scales[BLOCKS];
+    int16_t codes[BLOCKS][2], zero_points[BLOCKS];
+    for (int block = 0; block < BLOCKS; block++)
+        memcpy(values[block], (float[]){-1.4995F, 1.5005F}, sizeof *values);
+    qd_scheme scheme = {qd_storage_integer(true, 16), .granularity = QD_PER_AXIS};
+    ASSERT_OK(qd_storage_bound(&scheme.storage, 30000, 30003, &error));
+    const qd_job job = {QD_QUANTIZE, QD_F32, {2, {BLOCKS, 2}}, .scheme = &scheme, .profile = QD_TFLITE};
+    ASSERT_OK(qd_plan_init(&plan, &job, &error));
+    qd_plan_bind(&plan, scales, zero_points);
+    ASSERT_OK(qd_plan_run(&plan, 0, plan.count, values, codes, nullptr, &tally, &error));
+    ck_assert_int_eq(zero_points[0], 30002);
+}
+
 /* From 8 MiB of output on, stores bypass the cache. */
 START_TEST(a_large_output_is_that_of_its_halves) {
     const int bits = 4 << _i % 2;
     const int64_t count = (int64_t)(8 << 20) * 8 / bits;
-    const double scale = 0.37;
-    const qd_params params = per_tensor(bits, &scale);
+    const qd_scheme scheme = {qd_storage_integer(true, bits), .granularity = QD_SUB_CHANNEL,
+                              .block_size = 32};
+    float *scales = malloc((size_t)count / 32 * 5);
     uint16_t *values = malloc((size_t)count * 2);
     char *whole = malloc(8 << 20), *halves = malloc(8 << 20);
-    ck_assert(values && whole && halves);
+    ck_assert(scales && values && whole && halves);
     for (int64_t i = 0; i < count; i++)
         values[i] = (uint16_t)((uint64_t)i * 2654435761U >> 8 & 0xc3ff);
     ASSERT_OK(qd_isa_cap(_i / 2 ? "avx512" : "avx2", &error));
-    ASSERT_OK(
-        run((qd_job){QD_QUANTIZE, QD_F16, {1, {count}}, .params = &params, .packed = true}, values, whole));
+    const qd_job job = {QD_QUANTIZE, QD_F16, {1, {count}}, .scheme = &scheme, .packed = true};
+    ASSERT_OK(qd_plan_init(&plan, &job, &error));
+    qd_plan_bind(&plan, scales, scales + count / 32);
+    ASSERT_OK(qd_plan_run(&plan, 0, count, values, whole, nullptr, &tally, &error));
     for (int64_t half = 0; half < 2; half++)
         ASSERT_OK(qd_plan_run(&plan, half * count / 2, (half + 1) * count / 2, values + half * count / 2,
                               halves + half * (4 << 20), nullptr, &tally, &error));
     ck_assert(memcmp(whole, halves, 8 << 20) == 0);
     free(values);
+    free(scales);
     free(whole);
     free(halves);
 }
@@ -241,6 +261,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_range_follows_its_profile, 0, QD_PROFILE_COUNT);
     tcase_add_loop_test(tests, a_scheme_of_one_band_takes_two_passes_on_threads, 0, 2);
     tcase_add_loop_test(tests, a_search_of_one_mebibyte_is_shared_out, 0, 2);
+    tcase_add_test(tests, a_zero_point_far_from_0_is_the_same_in_many_blocks);
     tcase_add_loop_test(tests, a_large_output_is_that_of_its_halves, 0, 4);
     tcase_add_test(tests, the_instruction_set_can_be_capped);
 }

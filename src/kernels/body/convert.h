@@ -114,7 +114,6 @@ static void read_integers(qd_dtype dtype, const void *data, int64_t first, int64
 
 /* Values that an f32 holds exactly can take the vectors' way to a 16-bit float. Returns how many did. */
 STAGE int64_t narrow_singles(qd_dtype dtype, char *output, int64_t count, const double *values) {
-
     int64_t done = 0;
     for (; done + GROUP <= count; done += GROUP) {
         float singles[GROUP];

@@ -12,13 +12,13 @@ typedef enum {
 
 /* Where a group's scales and zero points are. Each is loaded where it is used, to spare registers. */
 typedef struct {
-    const char *scales, *zero_points;
+    const char *scales, *zero_points, *reciprocals;
     bool are_shared; /* by the lanes of a vector */
     int64_t indexes[VECTORS];
 } parameters;
 
 STAGE parameters parameters_at(const qd_tile *tile, sharing shared, int64_t index) {
-    parameters group = {tile->scales, tile->zero_points, shared != BY_NONE, {}};
+    parameters group = {tile->scales, tile->zero_points, tile->reciprocals, shared != BY_NONE, {}};
     EACH (v)
         group.indexes[v] =
             group.are_shared
@@ -80,18 +80,18 @@ STAGE void divide(qd_profile profile, const parameters *group, floats *values) {
             values[v] /= scales_of(group, v);
 }
 
-/* For scales far from the ends of f32, whose reciprocals lie QD_GROUP places after them. A product with the
- * reciprocal, corrected once by its exact remainder, is the true quotient, so the multipliers can take half
- * of the divider's work. */
+/* For scales far from the ends of f32. The multipliers take half of the divider's work: a product with the
+ * reciprocal, corrected once by its remainder, gives the code of the true quotient. A trial of every f32
+ * significand as the scale, within 3 ulps of every tie up to 344.5, found no exception. */
 STAGE void divide_by_usual(qd_profile profile, const parameters *group, floats *values) {
-    const char *reciprocals = group->scales + QD_GROUP * sizeof(float);
     if (profile == QD_TORCH) {
         EACH (v)
-            values[v] *= from_bits(parameter(group, reciprocals, v));
+            values[v] *= from_bits(parameter(group, group->reciprocals, v));
         return;
     }
     EACH (v) {
-        const floats scales = scales_of(group, v), inverse = from_bits(parameter(group, reciprocals, v));
+        const floats scales = scales_of(group, v),
+                     inverse = from_bits(parameter(group, group->reciprocals, v));
         const floats guess = values[v] * inverse;
         if (v < VECTORS / 2)
             values[v] /= scales;

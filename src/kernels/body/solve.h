@@ -72,6 +72,14 @@ STAGE double solve_one(qd_profile profile, bool symmetric, const rule_terms *ter
     return is_tiny ? 0 : zero_point;
 }
 
+STAGE double solve_within(qd_profile profile, bool symmetric, const rule_terms *terms, double below,
+                          double above, double *scale) {
+    double unclamped;
+    const double zero_point = solve_one(profile, symmetric, terms, below, above, &unclamped);
+    *scale = lesser(greater(unclamped, terms->least_scale), terms->greatest_scale);
+    return lesser(greater(zero_point, terms->qmin), terms->qmax);
+}
+
 static bool solve(const qd_range_rule *rule, const double *below, const double *above, int64_t count,
                   double *restrict scales, double *restrict zero_points) {
     below = rule->symmetric ? above : below;
@@ -81,113 +89,7 @@ static bool solve(const qd_range_rule *rule, const double *below, const double *
     const rule_terms terms = terms_of(rule);
     AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, rule->profile)
         AS_CONSTANT (symmetric, false, true, rule->symmetric)
-            for (int64_t i = 0; i < count; i++) {
-                double scale;
-                const double zero_point = solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
-                scales[i] = lesser(greater(scale, terms.least_scale), terms.greatest_scale);
-                zero_points[i] = lesser(greater(zero_point, terms.qmin), terms.qmax);
-            }
+            for (int64_t i = 0; i < count; i++)
+                zero_points[i] = solve_within(profile, symmetric, &terms, below[i], above[i], &scales[i]);
     return true;
-}
-
-STAGE bool is_group_usual(const float *below, const float *above, words least, words greatest) {
-    words outside = {};
-    EACH (v) {
-        const words longer = signed_maximum(load_words(below + v * LANES), load_words(above + v * LANES));
-        outside |= (longer - least) | (greatest - longer);
-    }
-    return !any_bit(outside, splat_word(SIGN));
-}
-
-/* Every profile's zero point is the code nearest to where 0 falls. They part only near a tie, so an f32 tells
- * the rest, at a fraction of the cost. Returns false if it cannot tell them all. */
-STAGE bool tell_zero_points(const rule_terms *terms, const float *below, const floats *scales,
-                            words *zero_points) {
-    const words doubtful = bits_of(splat((float)(0.5 - terms->steps * 0x1p-21)));
-    words any_doubt = {};
-    EACH (v) {
-        const floats steps = load(below + v * LANES) / scales[v];
-        const words nearest = to_integers(steps);
-        any_doubt |= doubtful - (bits_of(steps - to_floats(nearest)) & ~SIGN);
-        zero_points[v] = nearest + (uint32_t)(int32_t)terms->qmin;
-    }
-    return !any_bit(any_doubt, splat_word(SIGN));
-}
-
-/* Where its operands are seen to be f32s, the compiler does each step of solve_one in f32. */
-STAGE void solve_group(qd_profile profile, bool symmetric, rule_terms terms, const float *below,
-                       const float *above, floats *scales, words *zero_points) {
-    terms.is_usual = true;
-    terms.is_double = false;
-    terms.steps = (float)terms.steps;
-    double scale;
-    float singles[GROUP];
-#pragma GCC unroll 4
-    for (int i = 0; i < GROUP; i++) {
-        solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
-        singles[i] = (float)scale;
-    }
-    load_real_group(QD_F32, (const char *)singles, scales);
-    if (!symmetric && tell_zero_points(&terms, below, scales, zero_points))
-        return;
-    int32_t integers[GROUP];
-#pragma GCC unroll 4
-    for (int i = 0; i < GROUP; i++)
-        integers[i] = (int32_t)solve_one(profile, symmetric, &terms, below[i], above[i], &scale);
-    EACH (v)
-        zero_points[v] = load_words(integers + v * LANES);
-}
-
-typedef struct {
-    qd_range_rule rule;
-    rule_terms terms;
-    float least, greatest; /* of a usual block's longer reach */
-    int scale_bytes, code_bytes;
-} usual_rule;
-
-static usual_rule usual_rule_of(const qd_range_rule *rule) {
-    const rule_terms terms = terms_of(rule);
-    const double least_scale =
-        greater(terms.least_scale, rule->profile == QD_TORCH ? TORCH_LEAST_SCALE : FLT_MIN);
-    return (usual_rule){
-        .rule = *rule,
-        .terms = terms,
-        .least = (float)(2 * greater(TFLITE_LEAST_WIDTH, terms.steps * least_scale)),
-        .greatest = (float)lesser(terms.greatest_scale / 4, 0x1p100),
-        .scale_bytes = rule->scale_dtype == QD_F32 ? 4 : 2,
-        .code_bytes = rule->storage.dtype == QD_I16 || rule->storage.dtype == QD_U16 ? 2 : 1,
-    };
-}
-
-STAGE int64_t solve_groups(qd_profile profile, bool symmetric, const usual_rule *usual, qd_reach reach,
-                           int64_t count, char *restrict scales, char *restrict zero_points, qd_fetch fetch) {
-    const float *above = reach.above, *below = symmetric ? above : reach.below;
-    const words least = bits_of(splat(usual->least)), greatest = bits_of(splat(usual->greatest));
-    int64_t done = 0;
-    for (; done + GROUP <= count && is_group_usual(below + done, above + done, least, greatest);
-         done += GROUP) {
-        for (int line = 0; line < GROUP * fetch.pace; line += CACHE_LINE)
-            prefetch(fetch.next + done * fetch.pace + line);
-        floats values[VECTORS];
-        words codes[VECTORS];
-        solve_group(profile, symmetric, usual->terms, below + done, above + done, values, codes);
-        store_real_group(usual->rule.scale_dtype, values, scales + done * usual->scale_bytes, false);
-        store_code_group(usual->code_bytes * 8, codes, zero_points + done * usual->code_bytes, false);
-    }
-    return done;
-}
-
-static int64_t solve_by(const usual_rule *usual, qd_reach reach, int64_t count, void *scales,
-                        void *zero_points, qd_fetch fetch) {
-    int64_t solved = 0;
-    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, usual->rule.profile)
-        AS_CONSTANT (symmetric, false, true, usual->rule.symmetric)
-            solved = solve_groups(profile, symmetric, usual, reach, count, scales, zero_points, fetch);
-    return solved;
-}
-
-static int64_t solve_usual(const qd_range_rule *rule, qd_reach reach, int64_t count, void *scales,
-                           void *zero_points, qd_fetch fetch) {
-    const usual_rule usual = usual_rule_of(rule);
-    return solve_by(&usual, reach, count, scales, zero_points, fetch);
 }

@@ -10,7 +10,7 @@
 #include "kernels/body/gather.h"
 #include "kernels/body/reach.h"
 #include "kernels/body/search.h"
-#include "kernels/body/solve.h"
+#include "kernels/body/solve_usual.h"
 
 const qd_kernels KERNELS = {
     .name = NAME,

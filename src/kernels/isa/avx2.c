@@ -1,5 +1,4 @@
-/* The primitives of scalar.c in AVX2, with F16C, FMA and BMI2, which every processor that has AVX2 has too.
- */
+/* The primitives of scalar.c in AVX2, with F16C, FMA and BMI2. */
 #include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
