@@ -88,6 +88,7 @@ typedef enum {
     QD_RANGE_PERCENTILE,
     QD_RANGE_ENTROPY,
     QD_RANGE_MSE,
+    QD_RANGE_MAGNITUDE,
     QD_RANGE_METHOD_COUNT
 } qd_range_method;
 

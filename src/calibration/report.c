@@ -1,6 +1,7 @@
 #include "calibration/report.h"
 
 #include "calibration/solving.h"
+#include "quant/solve.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -164,7 +165,7 @@ static void write_goal(qd_buffer *page, const qd_goal *goal) {
     if (scheme->granularity == QD_PER_AXIS)
         qd_buffer_printf(page, ", along axis %d", scheme->axis);
     qd_buffer_printf(page, ", by %s", qd_range_method_name(goal->method));
-    if (goal->method == QD_RANGE_PERCENTILE)
+    if (qd_takes_percentile(goal->method))
         qd_buffer_printf(page, " %.10g", goal->percentile);
     qd_buffer_printf(page, ", with the profile %s", qd_profile_name(goal->profile));
 }

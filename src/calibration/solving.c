@@ -3,6 +3,7 @@
 #include "formats/message.h"
 #include "formats/params.h"
 #include "models/compiled.h"
+#include "quant/solve.h"
 
 #define USUAL_PERCENTILE 99.99
 
@@ -10,8 +11,8 @@ static qd_code read_scheme(const Quantd__V1__Scheme *message, qd_goal *goal, qd_
     goal->method = QD_RANGE_MINMAX;
     if (*message->method)
         QD_TRY(qd_range_method_parse(message->method, &goal->method, error));
-    if (message->percentile != 0 && goal->method != QD_RANGE_PERCENTILE)
-        return qd_invalid(error, "percentile is given, but method is %s; it must be percentile",
+    if (message->percentile != 0 && !qd_takes_percentile(goal->method))
+        return qd_invalid(error, "percentile is given, but method is %s; it must be percentile or magnitude",
                           qd_range_method_name(goal->method));
     goal->percentile = message->percentile != 0 ? message->percentile : USUAL_PERCENTILE;
     Quantd__V1__Scheme rest = *message;

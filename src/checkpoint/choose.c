@@ -246,9 +246,11 @@ static qd_code refuse_idle_run(const qd_conversion *conversion) {
     }
     if (!example)
         return qd_invalid(conversion->error, "%s has no tensors", conversion->checkpoint.path);
+    const bool is_the_format =
+        conversion->is_compressed_tensors && conversion->scheme && most >= SIZE_MAX / 2;
     return qd_invalid(conversion->error, "nothing in %s would be quantized; \"%.200s\" is left alone: %s%s",
                       conversion->checkpoint.path, example->name, example->reason,
-                      example->role == &qd_conv1d ? "; --format safetensors can" : "");
+                      is_the_format ? "; try --format safetensors" : "");
 }
 
 /* Experts are most of a model, so they are not just left alone as a weight that does not fit is. */

@@ -1,6 +1,6 @@
 /* quantization_config, which tells a loader the form of each module. The loader's names are not always the
  * file's: it adds and drops prefixes, renames layers, and has heads that the file lacks. So where all layers
- * have one form the target is their class, and a module is named both exactly and by the end of its name. */
+ * have one form the target is their class, and otherwise a module goes by the end of its name. */
 #include "checkpoint/compressed.h"
 
 #include "checkpoint/roles.h"
@@ -74,12 +74,11 @@ static void write_pattern(qd_buffer *text, int indent, const char *start, const 
     write_item(text, indent, pattern.data, pattern.size);
 }
 
-/* Writes the name, and its shortest ending that no module of another form has. transformers finds the
- * experts' group by that word. */
-static void write_module(writer *self, int indent, const char *name) {
+/* Writes the shortest ending that no module of another form has, and tells whether there is one. transformers
+ * finds the experts' group by that word. */
+static bool write_ending(writer *self, int indent, const char *name) {
     const size_t length = qd_module_length(name);
     const char *experts = strstr(name, QD_EXPERTS);
-    write_item(self->text, indent, name, length);
     for (size_t at = experts ? (size_t)(experts - name) + 2 : length; at-- > 0;) {
         if (!starts_part(name, at) ||
             (isdigit((unsigned char)name[at]) && !memchr(name + at, '.', length - at)))
@@ -90,8 +89,9 @@ static void write_module(writer *self, int indent, const char *name) {
         if (!end->is_written)
             write_pattern(self->text, indent, "(.*\\.)?", name + at, length - at);
         end->is_written = true;
-        return;
+        return true;
     }
+    return false;
 }
 
 /* Names the modules of a form. With null, those that are left alone and may be linear layers. */
@@ -101,10 +101,11 @@ static void write_modules(writer *self, int indent, const qd_form *form,
         const qd_weight *weight = self->checkpoint->weights[index];
         if (!is_module(weight) || weight->form != form || weight->role == &qd_conv1d)
             continue;
-        if (!form && weight->role && is_by_role[weight->role - qd_roles])
+        const bool is_by_pattern = !form && weight->role && is_by_role[weight->role - qd_roles];
+        const bool has_ending = !is_by_pattern && write_ending(self, indent, weight->name);
+        /* transformers warns of each target that only repeats another. */
+        if (!form || !has_ending)
             write_item(self->text, indent, weight->name, qd_module_length(weight->name));
-        else
-            write_module(self, indent, weight->name);
     }
 }
 

@@ -74,8 +74,8 @@ static const qd_flag lone_tensor[] = {
 
 static const qd_flag solving[] = {
     {"storage", "TYPE", "scheme.storage", QD_STORAGE_NAMES " (i8)"},
-    {"method", "NAME", "scheme.method", "minmax, percentile, entropy or mse (minmax)"},
-    {"percentile", "X", "scheme.percentile", "the share of values that --method percentile keeps (99.99)"},
+    {"method", "NAME", "scheme.method", "minmax, percentile, magnitude, entropy or mse (minmax)"},
+    {"percentile", "X", "scheme.percentile", "the share of values that percentile or magnitude keeps (99.99)"},
     {"symmetric", nullptr, "scheme.symmetric", "center the range on zero"},
     {"narrow-range", nullptr, "scheme.narrow_range", "give up the lowest code"},
     {"axis", "N", "scheme.axis", "a scale for each channel that was kept along this axis"},

@@ -6,13 +6,15 @@
 
 #include <inttypes.h>
 
-static const char *const method_names[QD_RANGE_METHOD_COUNT] = {"minmax", "percentile", "entropy", "mse"};
+static const char *const method_names[QD_RANGE_METHOD_COUNT] = {"minmax", "percentile", "entropy", "mse",
+                                                                "magnitude"};
 
 qd_code qd_range_method_parse(const char *name, qd_range_method *method, qd_error *error) {
     for (*method = 0; *method < QD_RANGE_METHOD_COUNT; ++*method)
         if (strcmp(name, method_names[*method]) == 0)
             return QD_OK;
-    return qd_invalid(error, "method is \"%.64s\"; it must be minmax, percentile, entropy or mse", name);
+    return qd_invalid(error, "method is \"%.64s\"; it must be minmax, percentile, magnitude, entropy or mse",
+                      name);
 }
 
 const char *qd_range_method_name(qd_range_method method) {
@@ -30,7 +32,7 @@ qd_code qd_goal_check(const qd_goal *goal, qd_error *error) {
     if (goal->scheme.granularity == QD_PER_AXIS && goal->method != QD_RANGE_MINMAX)
         return qd_invalid(error, "method is %s; with axis it must be minmax, as a channel has only its range",
                           method_names[goal->method]);
-    if (goal->method == QD_RANGE_PERCENTILE && !(goal->percentile >= 1 && goal->percentile <= 100))
+    if (qd_takes_percentile(goal->method) && !(goal->percentile >= 1 && goal->percentile <= 100))
         return qd_invalid(error, "percentile is %g; it must be from 1 to 100, in percent, such as 99.99",
                           goal->percentile);
     return QD_OK;
@@ -86,9 +88,10 @@ static qd_code check_solvable(const qd_summary *summary, const qd_scheme *scheme
 static qd_grid choose(const qd_distribution *distribution, const qd_goal *goal, const qd_range_rule *rule,
                       const qd_grid *widest) {
     switch (goal->method) {
-    case QD_RANGE_PERCENTILE: {
+    case QD_RANGE_PERCENTILE:
+    case QD_RANGE_MAGNITUDE: {
         /* A percentile among many zeros leaves no range, and a profile's scale for that has no meaning. */
-        const qd_grid grid = qd_solve_percentile(distribution, rule, goal->percentile);
+        const qd_grid grid = qd_solve_percentile(distribution, rule, goal);
         const bool is_empty = grid.reach[QD_ABOVE] + grid.reach[QD_BELOW] == 0;
         return is_empty || grid.scale > widest->scale ? *widest : grid;
     }

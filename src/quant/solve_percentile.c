@@ -1,4 +1,4 @@
-/* The range between two percentiles, which are interpolated between neighbouring values as NumPy's are. */
+/* Ranges from percentiles, which are interpolated between neighbouring values as NumPy's are. */
 #include "quant/solve.h"
 
 static double count_above(const qd_distribution *distribution, bool by_magnitude, float value) {
@@ -31,10 +31,13 @@ static double quantile(const qd_distribution *distribution, bool by_magnitude, d
 }
 
 qd_grid qd_solve_percentile(const qd_distribution *distribution, const qd_range_rule *rule,
-                            double percentile) {
-    const double clipped = (100 - percentile) / 100;
-    if (rule->symmetric)
-        return qd_grid_of(rule, 0, quantile(distribution, true, 1 - clipped));
+                            const qd_goal *goal) {
+    const double clipped = (100 - goal->percentile) / 100;
+    if (rule->symmetric || goal->method == QD_RANGE_MAGNITUDE) {
+        const double threshold = quantile(distribution, true, 1 - clipped);
+        return qd_grid_of(rule, fmin(threshold, -distribution->summary->min),
+                          fmin(threshold, distribution->summary->max));
+    }
     return qd_grid_of(rule, -quantile(distribution, false, clipped / 2),
                       quantile(distribution, false, 1 - clipped / 2));
 }

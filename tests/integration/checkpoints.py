@@ -93,10 +93,12 @@ def group_of(config, module):
     """The group that a loader gives a linear layer, or None."""
 
     def matches(names):
-        return any(re.match(n[3:], module) if n[:3] == "re:" else n in (module, "Linear") for n in names)
+        return sum(
+            bool(re.match(n[3:], module)) if n[:3] == "re:" else n in (module, "Linear") for n in names
+        )
 
     groups = [group for group in config["config_groups"].values() if matches(group["targets"])]
-    assert len(groups) <= 1
+    assert sum(matches(group["targets"]) for group in groups) <= 1  # transformers warns of a second
     return None if matches(config["ignore"]) or not groups else groups[0]
 
 

@@ -19,7 +19,7 @@ from harness import FULL, ROOT, SANITIZED, Daemon, code_blocks, needs_torch
 from model_calls import Model, affine, pin
 from wire import NPY, npy
 
-METHODS = ("minmax", "percentile", "entropy", "mse")
+METHODS = ("minmax", "percentile", "magnitude", "entropy", "mse")
 ONE_TWO = {"name": "x", "count": 2, "min": 1, "max": 2, "keys": [260096, 262144], "counts": [1, 1]}
 
 
@@ -148,6 +148,16 @@ def test_every_storage_type_is_solved_within_minmax_and_stored_exactly(
                 assert solved["sqnr_db"] == pytest.approx(used["sqnr_db"], abs=0.5)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_magnitude_clips_only_the_longer_tail(calibration, sign):
+    values = sign * (1 - np.random.default_rng(0).exponential(size=100_000)).astype(np.float32)
+    calibration.observe(values).ok()
+    [solved] = calibration.solved({"method": "magnitude", "percentile": 99})
+    longer, shorter = (solved["min"], solved["max"])[::sign]
+    assert abs(longer) == pytest.approx(np.percentile(abs(values), 99), rel=0.01)
+    assert abs(shorter) == (sign * values).max()
+
+
 def test_entropy_leaves_out_an_outlier(calibration):
     calibration.observe(np.append(np.random.default_rng(0).normal(size=100_000), 40).astype(np.float32)).ok()
     assert 3 < calibration.solved({"method": "entropy", "symmetric": True})[0]["max"] < 8
@@ -215,7 +225,7 @@ def test_a_wrong_observation_creates_nothing(calibration, tensor, fields, text):
 @pytest.mark.parametrize(
     ("fields", "text"),
     [
-        ({"scheme": {"method": "kl"}}, "minmax, percentile, entropy or mse"),
+        ({"scheme": {"method": "kl"}}, "minmax, percentile, magnitude, entropy or mse"),
         ({"scheme": {"percentile": 99}}, "method is minmax"),
         ({"scheme": {"method": "percentile", "percentile": 101}}, "percentile is 101"),
         ({"scheme": {"method": "mse", "axis": 0}}, "with axis it must be minmax"),

@@ -87,7 +87,7 @@ def check_the_rest_of_the_journey(daemon, client, name, folder, activations):
     used = {
         tensor: params for tensor, params in used_params(folder / "int8.onnx").items() if params[0] == "uint8"
     }
-    assert len(used) == activations and used["x"][1:] == ([np.float32(0.0187)], [113])
+    assert len(used) == activations and used["x"][1:] == ([np.float32(0.01866)], [114])
     for each in client.resolve(name, used.keys()).tensors:
         assert used[each.name] == ("uint8", each.params.scales, each.params.zero_points)
     return compare_with_onnx_runtimes_calibrators(folder)

@@ -427,8 +427,8 @@ class Scheme:
     narrow_range: Give up the lowest code.
     axis: Alone: per-axis. With block_size: the axis that is cut into groups, by default -1.
     method: minmax, the default, or mse, which searches for the parameters of least squared error. A
-        calibration is also solved by percentile and entropy.
-    percentile: The share of the values, in percent, that the method percentile keeps. Default:
+        calibration is also solved by percentile, magnitude and entropy.
+    percentile: The share of the values, in percent, that percentile or magnitude keeps. Default:
         99.99.
     scale_dtype: The dtype that scales are rounded to before codes are computed. Default: f32, or
         f64 for an f64 tensor.
