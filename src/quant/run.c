@@ -3,17 +3,14 @@
 #include "quant/layout.h"
 #include "quant/minmax.h"
 #include "quant/mse.h"
-#include "quant/walk.h"
+#include "quant/tiles.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 /* elements whose scales are computed and then used while they are in the cache */
 constexpr int BANDS_AT_ONCE = 16384;
 constexpr int CACHED_BYTES = 256 << 10;
-constexpr int WINDOW_ROWS = 32;
-constexpr int MEASURED_AT_ONCE = 2048;
 constexpr int BYPASS_CACHE_FROM = 8 << 20; /* bytes of output */
 
 typedef struct {
@@ -25,7 +22,7 @@ typedef struct {
 typedef struct {
     qd_slab slab;
     qd_arithmetic how;
-    const qd_precision *precision;
+    qd_tiling tiling;
     qd_schedule schedule;
     int64_t cost;
     bool parts_compute_scales;
@@ -60,107 +57,6 @@ static qd_arithmetic arithmetic_of(const qd_plan *plan) {
     };
 }
 
-static bool apply_tile(const task *job, const qd_tile *tile, qd_tally *tally) {
-    const qd_job *asked = &job->slab.plan->job;
-    const int64_t clipped = job->precision->apply[asked->direction](&job->how, tile);
-    if (clipped == QD_BAD_INPUT)
-        return false;
-    tally->clipped += clipped;
-    if (!asked->measure || asked->direction == QD_DEQUANTIZE)
-        return true;
-    double fakes[MEASURED_AT_ONCE];
-    qd_tile there_and_back = *tile;
-    if (asked->direction == QD_QUANTIZE) {
-        there_and_back.input = tile->output;
-        there_and_back.output = fakes;
-        there_and_back.fetch = qd_fetch_ahead(tile->output, 0);
-        job->precision->apply[QD_DEQUANTIZE](&job->how, &there_and_back);
-        there_and_back.input = tile->input;
-    }
-    job->precision->measure(&job->how, &there_and_back, tally);
-    return true;
-}
-
-/* Kernels take whole groups, so the last few elements go through a copy that is filled up with zeros. */
-static bool apply_last_tile(const task *job, const qd_tile *tile, qd_tally *tally) {
-    const qd_plan *plan = job->slab.plan;
-    double input[QD_GROUP] = {}, output[QD_GROUP];
-    const size_t input_bits = (size_t)(tile->count * qd_traits(plan->job.dtype)->bits);
-    memcpy(input, tile->input, (input_bits + 7) / 8);
-    if (input_bits % 8)
-        ((uint8_t *)input)[input_bits / 8] &= (1U << input_bits % 8) - 1;
-    const qd_tile group = {.input = input,
-                           .output = output,
-                           .count = QD_GROUP,
-                           .scales = tile->scales,
-                           .zero_points = tile->zero_points,
-                           .fetch = tile->fetch};
-    if (!apply_tile(job, &group, tally))
-        return false;
-    const size_t output_bits = (size_t)(tile->count * qd_traits(plan->output_dtype)->bits);
-    if (output_bits % 8)
-        ((uint8_t *)output)[output_bits / 8] &= (1U << output_bits % 8) - 1;
-    memcpy(tile->output, output, (output_bits + 7) / 8);
-    return true;
-}
-
-/* Without a `fetch`, the input is fetched a little before it is used. */
-static bool apply(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_fetch *fetch,
-                  qd_tally *tally) {
-    const qd_slab *slab = &job->slab;
-    const int64_t most = slab->plan->job.measure ? MEASURED_AT_ONCE : end - first;
-    for (qd_tile tile; first < end; first += tile.count) {
-        qd_walk_tile(walk, first, QD_MIN(end - first, most), &tile);
-        tile.input = qd_slab_input(slab, first);
-        tile.output = qd_slab_output(slab, first);
-        /* A scale for each element takes up room in L1. */
-        tile.fetch = fetch ? *fetch : qd_fetch_ahead(tile.input, tile.shift == 0 ? QD_AHEAD / 4 : QD_AHEAD);
-        if (fetch)
-            fetch->next += qd_dtype_bytes(slab->plan->job.dtype, tile.count) * fetch->pace / QD_FULL_PACE;
-        tile.bypass_cache = qd_slab_bypasses_cache(slab, tile.output);
-        if (!(tile.count < QD_GROUP ? apply_last_tile(job, &tile, tally) : apply_tile(job, &tile, tally)))
-            return false;
-    }
-    return true;
-}
-
-/* Takes rows that start at `start` a window of columns at a time. Tiles start whole groups after `first`, so
- * each row's last group, which may reach into the next row, is a window of its own. */
-static bool apply_rows(const task *job, qd_walk *walk, int64_t first, int64_t start, int64_t rows,
-                       int64_t width, qd_tally *tally) {
-    const int64_t window = QD_CONVERTED / job->precision->bytes / 2;
-    for (int64_t column = QD_GROUP, stop; column <= width; column = stop) {
-        stop = column == width ? width + QD_GROUP : QD_MIN(column + window, width);
-        for (int64_t row = 0; row < rows; row++) {
-            const int64_t at = start + row * width - first;
-            const int64_t next = row + 1 < rows ? first + at + width + column : start + stop;
-            qd_fetch fetch = qd_fetch_ahead(qd_slab_input(&job->slab, next), 0);
-            if (!apply(job, walk, first + qd_whole_groups(at + column), first + qd_whole_groups(at + stop),
-                       &fetch, tally))
-                return false;
-        }
-    }
-    return true;
-}
-
-/* Rows that share more scales than the walk can keep would each convert them afresh. */
-static bool apply_by_windows(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
-    const qd_layout *layout = &job->slab.plan->layout;
-    const qd_axis *last = &layout->axes[layout->rank - 1];
-    const int64_t width = last->size;
-    if (layout->rank == 1 || last->block > 1 || width <= QD_CONVERTED / job->precision->bytes)
-        return apply(job, walk, first, end, nullptr, tally);
-    int64_t start = qd_divide_up(first, width) * width, done = first;
-    for (int64_t rows; (rows = QD_MIN((end - QD_GROUP - start) / width, WINDOW_ROWS)) > 1;
-         start += rows * width) {
-        if (!apply(job, walk, done, first + qd_whole_groups(start + QD_GROUP - first), nullptr, tally) ||
-            !apply_rows(job, walk, first, start, rows, width, tally))
-            return false;
-        done = first + qd_whole_groups(start + rows * width + QD_GROUP - first);
-    }
-    return apply(job, walk, done, end, nullptr, tally);
-}
-
 static bool compute(const task *job, const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched) {
     if (!qd_minmax(slab, first, end, fetched))
         return false;
@@ -190,7 +86,7 @@ static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int
         computed = next;
         const int64_t ready = computed == end ? end : computed - (computed - first) % QD_GROUP;
         qd_walk_confine(walk, first_scale, qd_layout_scale(&plan->layout, computed));
-        if (!apply(job, walk, first, ready, fits ? &fetch : nullptr, tally))
+        if (!qd_apply(&job->tiling, walk, first, ready, fits ? &fetch : nullptr, tally))
             return false;
         first = ready;
     }
@@ -204,7 +100,7 @@ static void run_part(void *argument, size_t part) {
     const int64_t end = qd_part_start(job->first, job->end, job->parts, part + 1);
     qd_tally tally = {};
     qd_walk walk;
-    qd_walk_init(&walk, plan, job->precision);
+    qd_walk_init(&walk, plan, job->tiling.precision);
     bool done;
     if (job->parts_compute_scales) {
         done = compute_and_apply(job, &walk, qd_plan_cut_after(plan, first), qd_plan_cut_after(plan, end),
@@ -213,7 +109,7 @@ static void run_part(void *argument, size_t part) {
         if (plan->computes_scales)
             qd_walk_confine(&walk, qd_layout_scale(&plan->layout, job->first),
                             qd_layout_scale(&plan->layout, job->end));
-        done = apply_by_windows(job, &walk, first, end, &tally);
+        done = qd_apply_by_windows(&job->tiling, &walk, first, end, &tally);
     }
     if (job->slab.bypass_cache)
         job->slab.kernels->fence();
@@ -223,7 +119,7 @@ static void run_part(void *argument, size_t part) {
 /* Of an element, in those of the cheapest work. */
 static int64_t cost_of_applying(const task *job) {
     const int64_t passes = job->slab.plan->job.measure ? 3 : 1;
-    return job->precision->bytes == sizeof(double) ? 4 * passes : passes;
+    return job->tiling.precision->bytes == sizeof(double) ? 4 * passes : passes;
 }
 
 static bool run_parts(task *job, int64_t first, int64_t end, qd_executor *executor, qd_tally *tally) {
@@ -260,7 +156,7 @@ static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     job.how = arithmetic_of(plan);
     const bool fits_f32 =
         job.how.real != QD_F64 && job.how.code_bits <= 16 && plan->params.storage.bits <= 16;
-    job.precision = fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64;
+    job.tiling = (qd_tiling){&job.slab, &job.how, fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64};
 
     job.slab.bypass_cache = !plan->job.measure &&
                             qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;
