@@ -100,7 +100,7 @@ typedef struct {
     qd_scheme scheme; /* per-tensor, or with minmax per-axis; its own method stays QD_MINMAX */
     qd_profile profile;
     qd_range_method method;
-    double percentile; /* the share to keep, in percent; only QD_RANGE_PERCENTILE reads it */
+    double percentile; /* the share to keep, in percent, for QD_RANGE_PERCENTILE and QD_RANGE_MAGNITUDE */
 } qd_goal;
 
 QD_API qd_code qd_goal_check(const qd_goal *goal, qd_error *error);

@@ -76,11 +76,11 @@ double qd_predict_noise(const qd_distribution *distribution, const qd_grid *grid
 double qd_predict_clipped(const qd_distribution *distribution, const qd_range_rule *rule,
                           const qd_grid *grid);
 
-/* The methods, each in a file of its own. `widest` is the grid of minmax, and no result reaches past it. */
 static inline bool qd_takes_percentile(qd_range_method method) {
     return method == QD_RANGE_PERCENTILE || method == QD_RANGE_MAGNITUDE;
 }
 
+/* The methods, each in a file of its own. `widest` is the grid of minmax, and no result reaches past it. */
 qd_grid qd_solve_percentile(const qd_distribution *distribution, const qd_range_rule *rule,
                             const qd_goal *goal);
 qd_grid qd_solve_entropy(const qd_distribution *distribution, const qd_range_rule *rule,

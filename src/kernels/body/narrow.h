@@ -71,7 +71,6 @@ STAGE void load_quotients(const qd_arithmetic *how, bool is_usual, const char *i
 STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, narrow_bounds limits,
                               qd_tile tile) {
     const int lane_bits = lane_bits_of(&how), real_bytes = how.real == QD_F32 ? 4 : 2;
-
     char *output = tile.output;
     int64_t index = 0, kept_bytes = 0;
     floats values[VECTORS];

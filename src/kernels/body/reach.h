@@ -24,8 +24,8 @@ STAGE reach_lanes raised(const qd_span *span, reach_lanes reach, floats values) 
 
 STAGE void raise_stored(void *stored, int64_t index, words lanes) {
     char *place = (char *)stored + index * 4;
-    const words higher = signed_maximum(load_words(place), lanes);
-    memcpy(place, &higher, sizeof higher);
+    const words greatest = signed_maximum(load_words(place), lanes);
+    memcpy(place, &greatest, sizeof greatest);
 }
 
 STAGE uintptr_t fetch_address(const qd_span *span, int64_t index) {
@@ -196,7 +196,6 @@ STAGE reach_lanes reach_of_blocks(const qd_span *span, int64_t first) {
 /* Returns how many blocks it took. */
 STAGE int64_t raise_short_blocks(qd_span span, qd_reach reach, int64_t block) {
     span.block = block;
-
     uintptr_t fetched = span.fetch.next;
     const int64_t count = QD_MIN(span.count, span.width - span.column) / block / LANES * LANES;
     for (int64_t first = 0; first < count; first += LANES) {

@@ -84,7 +84,7 @@ static bool solve(const qd_range_rule *rule, const double *below, const double *
                   double *restrict scales, double *restrict zero_points) {
     below = rule->symmetric ? above : below;
     if (any_outside(64, above, 0, count, 0, qd_double_bits(DBL_MAX)) ||
-        any_outside(64, below, 0, count, 0, qd_double_bits(DBL_MAX)))
+        (!rule->symmetric && any_outside(64, below, 0, count, 0, qd_double_bits(DBL_MAX))))
         return false;
     const rule_terms terms = terms_of(rule);
     AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, rule->profile)

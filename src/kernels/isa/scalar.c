@@ -85,10 +85,10 @@ static inline int32_t saturated(int bits, int32_t value) {
     return QD_MIN(QD_MAX(value, -(1 << (bits - 1))), (1 << (bits - 1)) - 1);
 }
 
-#define RETURN_LANES(bits, value)       \
-    words result = 0;                   \
-    EACH_NARROW(bits, at)               \
-    result |= as_lane(bits, value, at); \
+#define RETURN_LANES(bits, value)           \
+    words result = 0;                       \
+    EACH_NARROW (bits, at)                  \
+        result |= as_lane(bits, value, at); \
     return result
 
 static inline words splat_narrow(int bits, int value) { RETURN_LANES(bits, value); }
@@ -105,8 +105,8 @@ static inline words saturating_sum(int bits, words a, words b) {
 /* How many bytes lie in lanes that are equal. */
 static inline int equal_bytes(int bits, words a, words b) {
     int count = 0;
-    EACH_NARROW(bits, at)
-    count += lane(bits, a, at) == lane(bits, b, at) ? bits / 8 : 0;
+    EACH_NARROW (bits, at)
+        count += lane(bits, a, at) == lane(bits, b, at) ? bits / 8 : 0;
     return count;
 }
 
@@ -122,8 +122,8 @@ static inline words to_bytes(words a, words b) { RETURN_LANES(8, lane(16, at < 1
 /* Packs the low 2 or 4 `bits` of each byte. The last argument asks for the way of store_past_cache. */
 static inline void store_packed(int bits, void *data, words bytes, bool) {
     words packed = 0;
-    EACH_NARROW(8, at)
-    packed |= as_lane(bits, lane(8, bytes, at), at / 8 * bits);
+    EACH_NARROW (8, at)
+        packed |= as_lane(bits, lane(8, bytes, at), at / 8 * bits);
     memcpy(data, &packed, (size_t)bits / 2);
 }
 
