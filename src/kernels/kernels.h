@@ -17,6 +17,14 @@ constexpr int QD_BAD_INPUT = -1;
 constexpr int QD_FULL_PACE = 16;
 constexpr int QD_FETCHED_PER_SCALE = 16; /* bytes, while a scale is solved */
 
+constexpr int QD_CACHED_BYTES = 256 << 10; /* that stay in L2 from one pass to the next */
+
+/* A core reads memory half as fast again from several places in turn, since the processor's own prefetcher
+ * runs ahead in each. Prefetching by much then gets in its way. */
+constexpr int QD_STREAMS = 4;
+constexpr int QD_TURN = 256;       /* elements, which fill a line even as 2-bit codes */
+constexpr int QD_JUST_AHEAD = 512; /* bytes */
+
 /* What a kernel prefetches while it works. Memory is busy only while something asks for it, so passes over
  * the same elements share out the fetching of the next ones. */
 typedef struct {
@@ -52,7 +60,16 @@ typedef struct {
     qd_fetch fetch;
     bool bypass_cache;       /* the output is large, and aligned to 16 bytes */
     const void *reciprocals; /* of the scales, within quantize_blocks alone */
+    /* Where qd_takes_streams, further runs of `count` elements may be taken in turns with the first. Each
+     * lies `stride` elements after the last, and has the scales of `scale_stride` elements after it. */
+    int more_runs;
+    int64_t stride, scale_stride;
 } qd_tile;
+
+/* Whether quantizing is quick enough to gain by it. */
+static inline bool qd_takes_streams(const qd_arithmetic *how) {
+    return how->real == QD_F32 && !how->has_float_codes && how->code_bits <= 8;
+}
 
 /* `count` elements from `column` on, in each of `rows` rows that lie `width` apart. Blocks start at multiples
  * of `block` within a row. If there is one row and blocks are longer than 1, it may run on into the next. */

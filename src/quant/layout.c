@@ -87,6 +87,10 @@ int64_t qd_layout_band(const qd_layout *layout) {
     return axis->block * axis->stride;
 }
 
+int64_t qd_layout_period(const qd_layout *layout) {
+    return banded_axis(layout)->stride;
+}
+
 /* In both searches: if none of `multiple` edges in turn will do, no other edge inside that row will. */
 int64_t qd_layout_edge_before(const qd_layout *layout, int64_t index, int multiple) {
     const qd_axis *axis = banded_axis(layout);

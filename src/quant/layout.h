@@ -23,6 +23,9 @@ int64_t qd_layout_block(const qd_layout *layout);
 /* A band is the shortest run of elements that holds whole blocks only. This is the length of a full one. */
 int64_t qd_layout_band(const qd_layout *layout);
 
+/* Within a band, elements that lie this far apart have the same scale. */
+int64_t qd_layout_period(const qd_layout *layout);
+
 /* The nearest edge of a band that is a multiple of `multiple`, which is 1, 2 or 4; or the tensor's end. */
 int64_t qd_layout_edge_before(const qd_layout *layout, int64_t index, int multiple);
 int64_t qd_layout_edge_after(const qd_layout *layout, int64_t index, int multiple);

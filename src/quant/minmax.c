@@ -8,6 +8,7 @@
 #include <string.h>
 
 constexpr int WINDOW_BYTES = 16 * 1024;
+constexpr int PAGE = 4096; /* bytes */
 constexpr int SOLVED_AT_ONCE = 256;
 constexpr int ROWS_AT_ONCE = 8;        /* more streams than this defeat prefetching, */
 constexpr int ELEMENTS_AT_ONCE = 4096; /* unless they lie this close together */
@@ -42,6 +43,17 @@ static uintptr_t take_fetch(const search *in, int64_t bytes) {
     return *in->fetched - bytes;
 }
 
+/* Rows that lie pages apart are streams. */
+static qd_fetch fetch_for(const search *in, const qd_span *span) {
+    const int64_t row_bytes = span->width * span->bytes;
+    if (span->rows > 1)
+        return qd_fetch_ahead(span->input, row_bytes >= PAGE ? QD_JUST_AHEAD / 2
+                                                             : QD_MAX(QD_AHEAD, span->rows * row_bytes));
+    if (in->fetched)
+        return (qd_fetch){take_fetch(in, span->count * span->bytes * REACH_PACE / QD_FULL_PACE), REACH_PACE};
+    return qd_fetch_ahead(span->input, QD_AHEAD / 2);
+}
+
 static void raise_reach(const search *in, int64_t index, int64_t scale, qd_span span) {
     const qd_plan *plan = in->slab->plan;
     const qd_axis *last = &plan->layout.axes[plan->layout.rank - 1];
@@ -54,11 +66,7 @@ static void raise_reach(const search *in, int64_t index, int64_t scale, qd_span 
     span.limit = qd_slab_input(in->slab, in->slab->end);
     span.width = last->size;
     span.block = last->block;
-    span.fetch =
-        span.rows > 1 ? qd_fetch_ahead(span.input, QD_MAX(QD_AHEAD, span.rows * span.width * span.bytes))
-        : in->fetched
-            ? (qd_fetch){take_fetch(in, span.count * span.bytes * REACH_PACE / QD_FULL_PACE), REACH_PACE}
-            : qd_fetch_ahead(span.input, QD_AHEAD / 2);
+    span.fetch = fetch_for(in, &span);
     in->precision->raise_reach(&span, (qd_reach){in->found->below + offset, in->found->above + offset});
 }
 

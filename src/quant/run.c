@@ -1,16 +1,16 @@
 #include "base/fail.h"
+#include "quant/echoes.h"
 #include "quant/elements.h"
 #include "quant/layout.h"
 #include "quant/minmax.h"
 #include "quant/mse.h"
-#include "quant/tiles.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 /* elements whose scales are computed and then used while they are in the cache */
 constexpr int BANDS_AT_ONCE = 16384;
-constexpr int CACHED_BYTES = 256 << 10;
+constexpr int STREAMS_ABOVE = 1 << 20;     /* bytes of input: less is likely to be in the cache */
 constexpr int BYPASS_CACHE_FROM = 8 << 20; /* bytes of output */
 
 typedef struct {
@@ -77,7 +77,7 @@ static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int
             break;
         const int64_t next = qd_plan_cut_after(plan, QD_MIN(computed + BANDS_AT_ONCE, end));
         const int64_t bytes = (int64_t)qd_dtype_bytes(plan->job.dtype, next - computed);
-        const bool fits = bytes <= CACHED_BYTES;
+        const bool fits = bytes <= QD_CACHED_BYTES;
         const uintptr_t following = (uintptr_t)qd_slab_input(&job->slab, next);
         qd_fetch fetch = {.next = following};
         if (!compute(job, &job->slab, computed, next, fits ? &fetch.next : nullptr))
@@ -109,7 +109,7 @@ static void run_part(void *argument, size_t part) {
         if (plan->computes_scales)
             qd_walk_confine(&walk, qd_layout_scale(&plan->layout, job->first),
                             qd_layout_scale(&plan->layout, job->end));
-        done = qd_apply_by_windows(&job->tiling, &walk, first, end, &tally);
+        done = qd_apply_by_echoes(&job->tiling, &walk, first, end, &tally);
     }
     if (job->slab.bypass_cache)
         job->slab.kernels->fence();
@@ -148,6 +148,13 @@ static bool run_long_bands(task *job, const qd_slab *slab, qd_tally *tally) {
     return true;
 }
 
+static int streams_of(const qd_slab *slab, const qd_arithmetic *how) {
+    const qd_job *job = &slab->plan->job;
+    const bool is_large = qd_dtype_bytes(job->dtype, slab->end - slab->first) > STREAMS_ABOVE;
+    return is_large && job->direction == QD_QUANTIZE && !job->measure && qd_takes_streams(how) ? QD_STREAMS
+                                                                                               : 1;
+}
+
 static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     const qd_plan *plan = slab->plan;
     task job;
@@ -156,7 +163,8 @@ static bool run_slab(const qd_slab *slab, qd_tally *tally) {
     job.how = arithmetic_of(plan);
     const bool fits_f32 =
         job.how.real != QD_F64 && job.how.code_bits <= 16 && plan->params.storage.bits <= 16;
-    job.tiling = (qd_tiling){&job.slab, &job.how, fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64};
+    job.tiling = (qd_tiling){&job.slab, &job.how, fits_f32 ? &slab->kernels->f32 : &slab->kernels->f64,
+                             streams_of(slab, &job.how)};
 
     job.slab.bypass_cache = !plan->job.measure &&
                             qd_dtype_bytes(plan->output_dtype, slab->end - slab->first) >= BYPASS_CACHE_FROM;

@@ -38,19 +38,15 @@ STAGE void clamp(bounds *limits, words *codes) {
     }
 }
 
-/* From reals to codes, which are in the low bits. `values` become the steps from zero that the codes stand
- * for. */
+/* From quotients to codes, which are in the low bits. `values` become the steps from zero that the codes
+ * stand for. */
 STAGE void encode(const qd_arithmetic *how, const parameters *group, bounds *limits, floats *values,
                   words *codes) {
-    divide(how->profile, group, values);
     if (how->has_float_codes) {
         EACH (v)
             codes[v] = round_to_float8(&limits->format, &values[v], &limits->kept);
         return;
     }
-    if (how->profile == QD_TFLITE)
-        EACH (v)
-            values[v] = round_away(values[v]);
     EACH (v)
         codes[v] = bits_of(values[v] + SHIFTER);
     add_zero_points(group, 1, codes);
@@ -93,41 +89,50 @@ STAGE int64_t sum_of_lanes(words counts) {
     return sum;
 }
 
-/* Both structs come by value, so that no store can change them. */
-STAGE int64_t apply(qd_direction direction, sharing shared, qd_arithmetic how, qd_tile tile) {
-    bounds limits = bounds_of(&how, direction == QD_DEQUANTIZE ? 0 : SHIFTER_BITS);
-    const int real_bits = how.real == QD_F32 ? 32 : 16;
-    const int input_step = (direction == QD_DEQUANTIZE ? how.code_bits : real_bits) * GROUP / 8;
-    const int output_step = (direction == QD_QUANTIZE ? how.code_bits : real_bits) * GROUP / 8;
+STAGE void store_scaled(const qd_arithmetic *how, const qd_tile *tile, const parameters *group, int64_t index,
+                        floats *steps) {
+    EACH (v)
+        steps[v] *= scales_of(group, v);
+    store_real_group(how->real, steps, (char *)tile->output + index * real_bytes_of(how), tile->bypass_cache);
+}
+
+/* The structs come by value, so that no store can change them. */
+STAGE int64_t from_codes(sharing shared, qd_arithmetic how, qd_tile tile) {
+    bounds limits = bounds_of(&how, 0);
     const char *input = tile.input;
-    char *output = tile.output;
-    for (int64_t index = 0; index < tile.count; index += GROUP) {
+    for (int64_t index = 0; index < tile.count; index += GROUP, input += GROUP * how.code_bits / 8) {
         const parameters group = parameters_at(&tile, shared, index);
         floats values[VECTORS];
-        words codes[VECTORS];
-        fetch_beside(&tile.fetch, input_step);
-        if (direction == QD_DEQUANTIZE) {
-            decode(&how, &group, &limits, input, values);
-        } else {
-            load_real_group(how.real, input, values);
-            if (!how.is_checked && !admit_nans(how.nan_is_zero, values))
-                return QD_BAD_INPUT;
-            encode(&how, &group, &limits, values, codes);
-        }
-        if (direction == QD_QUANTIZE) {
-            store_code_group(how.code_bits, codes, output, tile.bypass_cache);
-        } else {
-            EACH (v)
-                values[v] *= scales_of(&group, v);
-            store_real_group(how.real, values, output, tile.bypass_cache);
-        }
-        input += input_step;
-        output += output_step;
+        fetch_beside(&tile.fetch, GROUP * how.code_bits / 8);
+        decode(&how, &group, &limits, input, values);
+        store_scaled(&how, &tile, &group, index, values);
     }
-    const int64_t changed = tile.count - sum_of_lanes(limits.kept);
-    if (direction == QD_DEQUANTIZE)
-        return how.checks_codes && changed ? QD_BAD_INPUT : 0;
-    return changed;
+    return how.checks_codes && sum_of_lanes(limits.kept) != tile.count ? QD_BAD_INPUT : 0;
+}
+
+/* A group's divisions start before the last group is finished, since they take long to come back. */
+STAGE int64_t from_reals(qd_direction direction, sharing shared, qd_arithmetic how, qd_tile tile) {
+    bounds limits = bounds_of(&how, SHIFTER_BITS);
+    floats next[VECTORS];
+    load_quotients(&how, shared, false, &tile, 0, next);
+    int64_t index = 0;
+    do {
+        const parameters group = parameters_at(&tile, shared, index);
+        floats values[VECTORS] = {next[0], next[1], next[2], next[3]};
+        words codes[VECTORS];
+        if (!admit_nans(how.nan_is_zero, values))
+            return QD_BAD_INPUT;
+        if (__builtin_expect(index + GROUP < tile.count, 1))
+            load_quotients(&how, shared, false, &tile, index + GROUP, next);
+        encode(&how, &group, &limits, values, codes);
+        if (direction == QD_QUANTIZE)
+            store_code_group(how.code_bits, codes, (char *)tile.output + index * (how.code_bits / 8),
+                             tile.bypass_cache);
+        else
+            store_scaled(&how, &tile, &group, index, values);
+        index += GROUP;
+    } while (index < tile.count);
+    return tile.count - sum_of_lanes(limits.kept);
 }
 
 /* The choices that bring constants with them get loops of their own, so that the constants stay in registers.
@@ -144,12 +149,14 @@ STAGE int64_t apply_in_own_loop(qd_direction direction, qd_arithmetic how, qd_ti
                 how.has_float_codes = power == 0;
                 how.code_bits = power == 0 ? 8 : 1 << power;
                 how.real = is_f32 ? QD_F32 : real == QD_F16 ? QD_F16 : QD_BF16;
-                if (direction != QD_QUANTIZE || how.has_float_codes || how.code_bits > 8)
-                    result = apply(direction, shared, how, tile);
+                if (direction == QD_DEQUANTIZE)
+                    result = from_codes(shared, how, tile);
+                else if (direction != QD_QUANTIZE || how.has_float_codes || how.code_bits > 8)
+                    result = from_reals(direction, shared, how, tile);
                 else if (shared && (tile.offset | (int64_t)1 << tile.shift) % GROUP == 0)
-                    result = quantize_narrow(BY_GROUP, false, how, narrow_bounds_of(&how), tile);
+                    result = quantize_in_turns(BY_GROUP, how, tile);
                 else
-                    result = quantize_narrow(shared, false, how, narrow_bounds_of(&how), tile);
+                    result = quantize_in_turns(shared, how, tile);
             }
     return result;
 }

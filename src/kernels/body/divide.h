@@ -23,7 +23,7 @@ STAGE parameters parameters_at(const qd_tile *tile, sharing shared, int64_t inde
         group.indexes[v] =
             group.are_shared
                 ? (tile->offset + index + (shared == BY_GROUP ? 0 : v * LANES & -QD_MAX_LANES)) >> tile->shift
-                : index + v * LANES;
+                : tile->offset + index + v * LANES;
     return group;
 }
 
@@ -73,7 +73,7 @@ STAGE floats round_away(floats values) {
 }
 
 STAGE void divide(qd_profile profile, const parameters *group, floats *values) {
-    if (profile == QD_TORCH)
+    if (__builtin_expect(profile == QD_TORCH, 0))
         times_reciprocals(group, values);
     else
         EACH (v)
@@ -98,4 +98,25 @@ STAGE void divide_by_usual(qd_profile profile, const parameters *group, floats *
         else
             values[v] = multiply_add(multiply_add(-guess, scales, values[v]), inverse, guess);
     }
+}
+
+/* A profile that rounds ties to even leaves that to whatever comes next. */
+STAGE void to_quotients(const qd_arithmetic *how, bool is_usual, const parameters *group, floats *values) {
+    if (is_usual)
+        divide_by_usual(how->profile, group, values);
+    else
+        divide(how->profile, group, values);
+    if (__builtin_expect(how->profile == QD_TFLITE, 0) && !how->has_float_codes)
+        EACH (v)
+            values[v] = round_away(values[v]);
+}
+
+STAGE int64_t real_bytes_of(const qd_arithmetic *how) { return how->real == QD_F32 ? 4 : 2; }
+
+STAGE void load_quotients(const qd_arithmetic *how, sharing shared, bool is_usual, qd_tile *tile,
+                          int64_t index, floats *values) {
+    const parameters group = parameters_at(tile, shared, index);
+    fetch_beside(&tile->fetch, GROUP * (int)real_bytes_of(how));
+    load_real_group(how->real, (const char *)tile->input + index * real_bytes_of(how), values);
+    to_quotients(how, is_usual, &group, values);
 }

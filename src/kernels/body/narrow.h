@@ -54,27 +54,15 @@ STAGE words clamped(int lane_bits, words codes, narrow_bounds limits, int64_t *k
     return within;
 }
 
-STAGE void load_quotients(const qd_arithmetic *how, bool is_usual, const char *input, parameters group,
-                          floats *values) {
-    load_real_group(how->real, input, values);
-    if (is_usual)
-        divide_by_usual(how->profile, &group, values);
-    else
-        divide(how->profile, &group, values);
-    if (how->profile == QD_TFLITE)
-        EACH (v)
-            values[v] = round_away(values[v]);
-}
-
 /* A group's divisions start before the last group is finished, since they take long to come back. A tile that
  * `is_usual` has scales as divide_by_usual wants them, and quotients that fit their lanes. */
 STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, narrow_bounds limits,
                               qd_tile tile) {
-    const int lane_bits = lane_bits_of(&how), real_bytes = how.real == QD_F32 ? 4 : 2;
+    const int lane_bits = lane_bits_of(&how);
     char *output = tile.output;
     int64_t index = 0, kept_bytes = 0;
     floats values[VECTORS];
-    load_quotients(&how, is_usual, tile.input, parameters_at(&tile, shared, 0), values);
+    load_quotients(&how, shared, is_usual, &tile, 0, values);
     do {
         narrow_group codes = nearest(lane_bits, values);
         /* That is where a NaN ends up, and perhaps a huge value. */
@@ -91,11 +79,9 @@ STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, 
             codes.first = saturating_sum(lane_bits, codes.first, zero_points.first);
             codes.second = saturating_sum(lane_bits, codes.second, zero_points.second);
         }
-        fetch_beside(&tile.fetch, GROUP * real_bytes);
         index += GROUP;
         if (__builtin_expect(index < tile.count, 1))
-            load_quotients(&how, is_usual, (const char *)tile.input + index * real_bytes,
-                           parameters_at(&tile, shared, index), values);
+            load_quotients(&how, shared, is_usual, &tile, index, values);
         const words first = clamped(lane_bits, codes.first, limits, &kept_bytes);
         if (how.code_bits == 8) {
             const words second = clamped(lane_bits, codes.second, limits, &kept_bytes);
@@ -105,5 +91,28 @@ STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, 
         }
         output += GROUP * how.code_bits / 8;
     } while (index < tile.count);
-    return tile.count - kept_bytes / (lane_bits / 8);
+    return tile.count - (kept_bytes >> lane_bits / 16);
+}
+
+STAGE int64_t quantize_in_turns(sharing shared, qd_arithmetic how, qd_tile tile) {
+    const narrow_bounds limits = narrow_bounds_of(&how);
+    if (!qd_takes_streams(&how))
+        return quantize_narrow(shared, false, how, limits, tile);
+    qd_tile turn = tile;
+    int64_t clipped = 0;
+    for (int64_t first = 0; first < tile.count; first += turn.count) {
+        turn.count = tile.more_runs ? QD_MIN(tile.count - first, QD_TURN) : tile.count;
+        for (int run = 0; run <= tile.more_runs; run++) {
+            const uint64_t index = first + run * tile.stride;
+            turn.input = (const char *)tile.input + index * sizeof(float);
+            turn.output = (char *)tile.output + index / (8 / how.code_bits);
+            turn.fetch.next = tile.fetch.next + index * sizeof(float);
+            turn.offset = tile.offset + first + run * tile.scale_stride;
+            const int64_t found = quantize_narrow(shared, false, how, limits, turn);
+            if (found < 0)
+                return QD_BAD_INPUT;
+            clipped += found;
+        }
+    }
+    return clipped;
 }

@@ -85,6 +85,21 @@ STAGE reach_lanes reach_of(const qd_span *span, int64_t index, int64_t count) {
     return reach;
 }
 
+/* A run that is too long for the cache is read as QD_STREAMS rows. */
+STAGE reach_lanes reach_of_run(const qd_span *span, int64_t index, int64_t count) {
+    reach_lanes reach = {};
+    int64_t done = 0;
+    if (span->rows == 1 && count * span->bytes > QD_CACHED_BYTES) {
+        qd_span streams = *span;
+        streams.width = count / QD_STREAMS & -STRIP;
+        streams.fetch = qd_fetch_ahead(span->input, QD_JUST_AHEAD);
+        for (; done < streams.width; done += STRIP)
+            raise_by_rows(&streams, index + done, QD_STREAMS, STRIP / LANES, 0, &reach);
+        done *= QD_STREAMS;
+    }
+    return higher(reach, reach_of(span, index + done, count - done));
+}
+
 STAGE void store_reach(const qd_span *span, qd_reach reach, int64_t index, reach_lanes lanes) {
     raise_stored(reach.above, index, lanes.above);
     if (!span->symmetric)
@@ -218,7 +233,7 @@ STAGE void raise_blocks(const qd_span *span, qd_reach reach) {
         for (int block = 0; block < LANES; block++) {
             row_left = row_left == 0 ? span->width : row_left;
             const int64_t length = QD_MIN(QD_MIN(block_left, row_left), span->count - index);
-            blocks[block] = reach_of(span, index, length);
+            blocks[block] = reach_of_run(span, index, length);
             index += length;
             row_left -= length;
             block_left = span->block;

@@ -124,6 +124,10 @@ static inline words narrow_to_f16(floats a, floats b) {
 }
 
 static inline void store_past_cache(void *data, words a) {
+    if (__builtin_expect((uintptr_t)data % sizeof a == 0, 1)) {
+        _mm256_stream_si256(data, (__m256i)a);
+        return;
+    }
     __m128i *halves = data;
     _mm_stream_si128(halves, _mm256_castsi256_si128((__m256i)a));
     _mm_stream_si128(halves + 1, _mm256_extracti128_si256((__m256i)a, 1));

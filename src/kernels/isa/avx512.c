@@ -131,6 +131,10 @@ static inline words narrow_to_f16(floats a, floats b) {
 }
 
 static inline void store_past_cache(void *data, words a) {
+    if (__builtin_expect((uintptr_t)data % sizeof a == 0, 1)) {
+        _mm512_stream_si512(data, (__m512i)a);
+        return;
+    }
     __m128i *quarters = data;
     _mm_stream_si128(quarters, _mm512_castsi512_si128((__m512i)a));
     _mm_stream_si128(quarters + 1, _mm512_extracti32x4_epi32((__m512i)a, 1));

@@ -7,7 +7,7 @@
 
 int main(int count, char **arguments) {
     static const uint64_t trials_in_a_round[] = {
-        [TRIAL_SMALL] = 1000, [TRIAL_MEDIUM] = 40, [TRIAL_GROUPS] = 60, [TRIAL_LARGE] = 1};
+        [TRIAL_SMALL] = 1000, [TRIAL_MEDIUM] = 40, [TRIAL_GROUPS] = 60, [TRIAL_ROWS] = 8, [TRIAL_LARGE] = 1};
     const uint64_t rounds = count > 1 ? strtoull(arguments[1], nullptr, 10) : 5;
     const uint64_t first = count > 2 ? strtoull(arguments[2], nullptr, 10) : 0;
     for (qd_dtype dtype = QD_F64; dtype < QD_DTYPE_COUNT; dtype++)

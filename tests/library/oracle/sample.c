@@ -50,7 +50,8 @@ static int64_t any_length(sample *s) {
 }
 
 static void choose_shape(sample *s, trial_size size) {
-    const int64_t budget = (const int64_t[]){600, 60000, 0, 2300000}[size];
+    const int64_t budget =
+        (const int64_t[]){[TRIAL_SMALL] = 600, [TRIAL_MEDIUM] = 60000, [TRIAL_LARGE] = 2300000}[size];
     qd_shape *shape = &s->job.shape;
     shape->rank =
         size == TRIAL_SMALL ? PICK(s, int, 0, 1, 2, 2, 3, 3, 4, 8) : PICK(s, int, 1, 2, 2, 2, 3, 3, 4);
@@ -98,16 +99,27 @@ static void choose_layout(sample *s) {
     s->scheme.block_shape = s->scheme.block_size ? (qd_shape){} : params->block_shape;
 }
 
-static void choose_groups(sample *s) {
-    const int64_t block = PICK(s, int64_t, 32, 32, 64, 128);
+static void choose_matrix(sample *s, int64_t rows, int64_t width, qd_shape blocks) {
     s->job.direction = QD_QUANTIZE;
     s->job.measure = false;
-    s->job.shape = (qd_shape){2, {between(s, 1, 40), block * between(s, 4, 8)}};
-    s->count = s->job.shape.dims[0] * s->job.shape.dims[1];
-    s->blocks = (qd_shape){2, {1, block}};
-    s->params =
-        (qd_params){.granularity = QD_SUB_CHANNEL, .block_shape = s->blocks, .count = s->count / block};
-    s->scheme = (qd_scheme){.granularity = QD_SUB_CHANNEL, .block_shape = s->blocks};
+    s->job.shape = (qd_shape){2, {rows, width}};
+    s->count = rows * width;
+    s->blocks = blocks;
+    s->params = (qd_params){.granularity = QD_SUB_CHANNEL, .block_shape = blocks};
+    s->params.count = ((rows - 1) / blocks.dims[0] + 1) * ((width - 1) / blocks.dims[1] + 1);
+    s->scheme = (qd_scheme){.granularity = QD_SUB_CHANNEL, .block_shape = blocks};
+}
+
+static void choose_groups(sample *s) {
+    const int64_t block = PICK(s, int64_t, 32, 32, 64, 128), rows = between(s, 1, 40);
+    choose_matrix(s, rows, block * between(s, 4, 8), (qd_shape){2, {1, block}});
+}
+
+static void choose_rows(sample *s) {
+    const int64_t width = PICK(s, int64_t, 3, 337, 768, 4096, 4100, 9001, 11008);
+    const int64_t rows = between(s, 270000, 330000) / width, tall = PICK(s, int64_t, 1, 9, 32, rows, rows);
+    choose_matrix(s, rows, width, (qd_shape){2, {tall, PICK(s, int64_t, 1, 1, 16, 32, 50, width)}});
+    s->job.output_dtype = s->rules.real = QD_F32;
 }
 
 static int32_t owner_of(const sample *s, int64_t index) {
@@ -316,6 +328,8 @@ void sample_init(sample *s, uint64_t seed, trial_size size) {
     job->output_dtype = s->rules.real = any_real(s);
     if (size == TRIAL_GROUPS) {
         choose_groups(s);
+    } else if (size == TRIAL_ROWS) {
+        choose_rows(s);
     } else {
         choose_shape(s, size);
         choose_layout(s);
@@ -326,10 +340,11 @@ void sample_init(sample *s, uint64_t seed, trial_size size) {
     s->owners = allocate(s, (size_t)s->count * sizeof(int32_t));
     for (int64_t i = 0; i < s->count; i++)
         s->owners[i] = owner_of(s, i);
+    const bool is_matrix = size == TRIAL_GROUPS || size == TRIAL_ROWS;
     const qd_storage type =
-        size == TRIAL_GROUPS ? qd_storage_integer(one_in(s, 2), PICK(s, int, 2, 3, 4, 4, 8)) : any_storage(s);
-    if (size == TRIAL_GROUPS || (job->direction != QD_DEQUANTIZE && one_in(s, 2)))
-        choose_scheme(s, &type, size != TRIAL_GROUPS && one_in(s, 3));
+        is_matrix ? qd_storage_integer(one_in(s, 2), PICK(s, int, 2, 3, 4, 4, 8)) : any_storage(s);
+    if (size == TRIAL_GROUPS || (job->direction != QD_DEQUANTIZE && one_in(s, is_matrix ? 4 : 2)))
+        choose_scheme(s, &type, !is_matrix && one_in(s, 3));
     else
         choose_params(s, &type);
     s->rules.storage = s->params.storage;

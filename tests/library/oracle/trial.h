@@ -8,6 +8,7 @@ typedef enum {
     TRIAL_SMALL,
     TRIAL_MEDIUM, /* several tiles, regions and windows of scales */
     TRIAL_GROUPS, /* weights in short blocks, whose scales are computed */
+    TRIAL_ROWS,   /* long enough to be read as streams, and often sharing their scales */
     TRIAL_LARGE   /* several parts */
 } trial_size;
 
