@@ -95,7 +95,8 @@ typedef struct {
     const char *sources[2];
     char *values[2];
     const int32_t *map;
-    int fall; /* the map rises by 0 or 1, or falls, but never to more than this below an earlier entry */
+    int fall;    /* the map rises by 0 or 1, or falls, but never to more than this below an earlier entry */
+    int64_t row; /* it rises by 1 within each run of this many entries */
     int64_t period; /* that the map repeats with, or 0 */
     int64_t count;
 } qd_spread;

@@ -57,7 +57,10 @@ static echoes find_echoes(const qd_tiling *job, int64_t first, int64_t left, int
     if (period * job->precision->bytes > QD_CONVERTED)
         return (echoes){first, unit, (int)QD_MIN(left / unit, MOST_ECHOES)};
     const int64_t length = left / QD_STREAMS / unit * unit;
-    return (echoes){first, length, length < SHORTEST_ECHO ? 0 : QD_STREAMS};
+    const qd_layout *layout = &job->slab->plan->layout;
+    const bool spares_gathering = layout->axes[layout->rank - 1].block > 1;
+    return (echoes){first, length,
+                    length < (spares_gathering ? SHORTEST_ECHO : QD_LONG_STREAM) ? 0 : QD_STREAMS};
 }
 
 bool qd_apply_by_echoes(const qd_tiling *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {

@@ -61,8 +61,9 @@ int64_t qd_layout_scale(const qd_layout *layout, int64_t index) {
         return qd_divide_up(axis->size, axis->block) * axis->scale_stride;
     int64_t scale = 0;
     for (; index > 0; axis++) {
-        scale += index / (axis->stride * axis->block) * axis->scale_stride;
-        index %= axis->stride;
+        const int64_t along = qd_divide(index, axis->stride);
+        scale += qd_divide(along, axis->block) * axis->scale_stride;
+        index -= along * axis->stride;
     }
     return scale;
 }

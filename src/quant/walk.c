@@ -8,7 +8,7 @@
 
 constexpr int LONGEST_TILE = 1 << 24;  /* so that a kernel's counters cannot overflow */
 constexpr int CONVERTED_AT_ONCE = 128; /* scales, or more if they are wanted */
-constexpr int WORTH_A_CALL = 512;      /* elements */
+constexpr int WORTH_A_CALL = 256;      /* elements */
 
 /* Takes the outermost axis whose rows are short. If its blocks are short too, a whole block is the pattern.
  */
@@ -102,17 +102,21 @@ typedef struct {
     int64_t scale; /* at the start of this repeat */
 } place;
 
+static int64_t remainder_of(int64_t count, int64_t size) {
+    return count - qd_divide(count, size) * size;
+}
+
 static place locate(const qd_pattern *pattern, int64_t index) {
-    const int64_t within = pattern->axis == 0 ? index : index % pattern->extent;
-    const int64_t passed = pattern->region == pattern->extent ? within : within % pattern->region;
-    const int64_t phase = pattern->period == 1 ? 0 : passed % pattern->period;
+    const int64_t within = remainder_of(index, pattern->extent),
+                  passed = remainder_of(within, pattern->region),
+                  phase = remainder_of(passed, pattern->period);
     return (place){phase, QD_MIN(pattern->region - passed, pattern->extent - within),
                    qd_layout_scale(&pattern->layout, index - phase)};
 }
 
 /* Gathers the scales of `count` elements of the pattern's layout, one region after another. */
 static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t count) {
-    const qd_axis *axes = pattern->layout.axes;
+    const qd_axis *axes = pattern->layout.axes, *last = &axes[pattern->layout.rank - 1];
     const int64_t repeat_scales = axes[pattern->axis].scale_stride;
     walk->repeats.pattern = nullptr;
     if (pattern->mapped < pattern->period + count + QD_MAX_LANES)
@@ -129,6 +133,7 @@ static void gather(qd_walk *walk, qd_pattern *pattern, int64_t first, int64_t co
             .values = {walk->gathered[0] + filled, walk->gathered[1] + filled},
             .map = pattern->map + at.phase,
             .fall = pattern->fall,
+            .row = last->block == 1 ? last->size : 0,
             .period = pattern->step ? 0 : pattern->period,
             .count = length,
         });
@@ -180,6 +185,14 @@ static void point_at_converted(qd_walk *walk, place at, qd_tile *tile) {
     point_at(walk, walk->converted[0] + start, walk->converted[1] + start, tile);
 }
 
+/* The shortest region that gets tiles of its own. A group that lies across two regions takes a further call,
+ * and one scale is quicker to spread than many. */
+static int64_t worth_a_call(const qd_pattern *pattern) {
+    if ((pattern->region << pattern->shift) % QD_GROUP == 0)
+        return WORTH_A_CALL;
+    return (pattern->step ? 2L : 4L) * WORTH_A_CALL;
+}
+
 void qd_walk_tile(qd_walk *walk, int64_t first, int64_t most, qd_tile *tile) {
     if (most < QD_GROUP) {
         *tile = (qd_tile){.count = most};
@@ -198,7 +211,8 @@ void qd_walk_tile(qd_walk *walk, int64_t first, int64_t most, qd_tile *tile) {
     *tile = (qd_tile){.count = qd_whole_groups(QD_MIN(longest, ((int64_t)QD_TILE << shift) - offset)),
                       .shift = shift,
                       .offset = offset};
-    const bool is_trivial = pattern->period == 1 && pattern->region << shift >= QD_MIN(most, WORTH_A_CALL);
+    const bool is_trivial =
+        pattern->period == 1 && pattern->region << shift >= QD_MIN(most, worth_a_call(pattern));
     if (is_trivial && left > 0) {
         tile->count = QD_MIN(left, pattern->step ? tile->count : longest);
         tile->shift = pattern->step ? shift : QD_SHARED_BY_ALL;

@@ -22,7 +22,6 @@
 #undef _mm512_cvtepi32_ps
 #undef _mm512_cvtepi32_epi8
 #undef _mm512_srai_epi32
-#undef _mm512_roundscale_ps
 #undef _mm512_madd_epi16
 #undef _mm512_cmpeq_epi16_mask
 #undef _mm512_cvtps_epi32
@@ -43,8 +42,6 @@ typedef uint8_t byte_lanes __attribute__((vector_size(16)));
 #define _mm512_cvtps_epi32(a) JOIN(_mm256_cvtps_epi32((__m256)LOW(a)), _mm256_cvtps_epi32((__m256)HIGH(a)))
 #define _mm512_cmpeq_epi16_mask(a, b) (_mm512_cmpge_epi16_mask(a, b) & _mm512_cmpge_epi16_mask(b, a))
 #define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its alias has the wrong arguments */
-#define _mm512_roundscale_ps(a, mode) \
-    (simde__m512) JOIN(_mm256_round_ps((__m256)LOW(a), mode), _mm256_round_ps((__m256)HIGH(a), mode))
 #define _mm512_srai_epi32(a, bits) ((signed_lanes)(a) >> (bits))
 
 #include "kernels/isa/avx512.c"

@@ -38,7 +38,15 @@ STAGE void clamp(bounds *limits, words *codes) {
     }
 }
 
-/* From quotients to codes, which are in the low bits. `values` become the steps from zero that the codes
+STAGE void shift_quotients(const qd_arithmetic *how, floats *values) {
+    if (how->has_float_codes)
+        return;
+    break_ties_as(how->profile, values);
+    EACH (v)
+        values[v] += SHIFTER;
+}
+
+/* From those to codes, which are in the low bits. `values` become the steps from zero that the codes
  * stand for. */
 STAGE void encode(const qd_arithmetic *how, const parameters *group, bounds *limits, floats *values,
                   words *codes) {
@@ -48,7 +56,7 @@ STAGE void encode(const qd_arithmetic *how, const parameters *group, bounds *lim
         return;
     }
     EACH (v)
-        codes[v] = bits_of(values[v] + SHIFTER);
+        codes[v] = bits_of(values[v]);
     add_zero_points(group, 1, codes);
     clamp(limits, codes);
     words centred[VECTORS] = {codes[0], codes[1], codes[2], codes[3]};
@@ -60,20 +68,12 @@ STAGE void encode(const qd_arithmetic *how, const parameters *group, bounds *lim
 /* From codes to their steps from zero. */
 STAGE void decode(const qd_arithmetic *how, const parameters *group, bounds *limits, const char *input,
                   floats *values) {
-    words codes[VECTORS];
-    load_code_group(how->code_bits, how->has_float_codes || how->has_signed_codes, input, codes);
     if (how->has_float_codes) {
-        words magnitudes[VECTORS];
-        EACH (v) {
-            values[v] = decode_float8(&limits->format, codes[v]);
-            magnitudes[v] = codes[v] & 0x7f;
-        }
-        const mask is_special = exceeds(greatest_of(magnitudes), limits->format.largest_pattern);
-        if (__builtin_expect(any(is_special, is_special), 0))
-            EACH (v)
-                values[v] = mend_float8(&limits->format, codes[v], values[v]);
+        load_float8_group(&limits->format, input, values);
         return;
     }
+    words codes[VECTORS];
+    load_code_group(how->code_bits, how->has_signed_codes, input, codes);
     if (how->checks_codes)
         clamp(limits, codes);
     add_zero_points(group, -1, codes);
@@ -122,6 +122,7 @@ STAGE int64_t from_reals(qd_direction direction, sharing shared, qd_arithmetic h
         words codes[VECTORS];
         if (!admit_nans(how.nan_is_zero, values))
             return QD_BAD_INPUT;
+        shift_quotients(&how, values);
         if (__builtin_expect(index + GROUP < tile.count, 1))
             load_quotients(&how, shared, false, &tile, index + GROUP, next);
         encode(&how, &group, &limits, values, codes);

@@ -89,7 +89,6 @@ static int64_t quantize_blocks(const qd_arithmetic *asked, const qd_range_rule *
         return 0;
     const usual_rule usual = usual_rule_of(rule);
     qd_arithmetic how = *asked;
-    how.has_float_codes = false;
     int64_t done = 0;
     AS_CONSTANT (is_f32, false, true, asked->real == QD_F32)
         AS_CONSTANT (symmetric, false, true, rule->symmetric)

@@ -67,9 +67,11 @@ STAGE void times_reciprocals(const parameters *group, floats *values) {
             values[v] *= from_bits(reciprocals[v]);
 }
 
-/* The largest f32 below a half carries a tie over, and nothing less than a tie. */
-STAGE floats round_away(floats values) {
-    return round_to_zero(values + with_sign_of(values, splat(0x1.fffffep-2F)));
+/* Goes before rounding to even. */
+STAGE void break_ties_as(qd_profile profile, floats *values) {
+    if (__builtin_expect(profile == QD_TFLITE, 0))
+        EACH (v)
+            values[v] = break_ties(values[v]);
 }
 
 STAGE void divide(qd_profile profile, const parameters *group, floats *values) {
@@ -100,17 +102,6 @@ STAGE void divide_by_usual(qd_profile profile, const parameters *group, floats *
     }
 }
 
-/* A profile that rounds ties to even leaves that to whatever comes next. */
-STAGE void to_quotients(const qd_arithmetic *how, bool is_usual, const parameters *group, floats *values) {
-    if (is_usual)
-        divide_by_usual(how->profile, group, values);
-    else
-        divide(how->profile, group, values);
-    if (__builtin_expect(how->profile == QD_TFLITE, 0) && !how->has_float_codes)
-        EACH (v)
-            values[v] = round_away(values[v]);
-}
-
 STAGE int64_t real_bytes_of(const qd_arithmetic *how) { return how->real == QD_F32 ? 4 : 2; }
 
 STAGE void load_quotients(const qd_arithmetic *how, sharing shared, bool is_usual, qd_tile *tile,
@@ -118,5 +109,8 @@ STAGE void load_quotients(const qd_arithmetic *how, sharing shared, bool is_usua
     const parameters group = parameters_at(tile, shared, index);
     fetch_beside(&tile->fetch, GROUP * (int)real_bytes_of(how));
     load_real_group(how->real, (const char *)tile->input + index * real_bytes_of(how), values);
-    to_quotients(how, is_usual, &group, values);
+    if (is_usual)
+        divide_by_usual(how->profile, &group, values);
+    else
+        divide(how->profile, &group, values);
 }

@@ -1,7 +1,7 @@
 /* The stages between f32 and the 8-bit floats. */
 #pragma once
 
-#include "kernels/body/vector.h"
+#include "kernels/body/stages.h"
 
 /* Values here are the bits of f32s. */
 typedef struct {
@@ -9,8 +9,10 @@ typedef struct {
     words smallest_normal, largest;
     words clipped_from; /* the least magnitude that rounds past the largest */
     words to_shifter;
-    words largest_pattern;
+    uint32_t largest_pattern;
     floats past_largest;
+    int f16_shift;     /* that makes a pattern an f16 with the same fraction */
+    floats f16_factor; /* that then makes up for the bias */
 } float8;
 
 STAGE float8 float8_of(qd_dtype dtype) {
@@ -24,8 +26,10 @@ STAGE float8 float8_of(qd_dtype dtype) {
         .largest = splat_word(largest),
         .clipped_from = splat_word(largest + (1U << (dropped - 1)) + (format.largest % 2 == 0)),
         .to_shifter = splat_word(((uint32_t)dropped << 23) + (-(smallest_normal >> dropped) & 0xff)),
-        .largest_pattern = splat_word(format.largest),
+        .largest_pattern = format.largest,
         .past_largest = splat(format.has_infinity ? INFINITY : NAN),
+        .f16_shift = 10 - format.fraction_bits,
+        .f16_factor = splat((float)(1 << (15 - format.bias))),
     };
 }
 
@@ -43,16 +47,26 @@ STAGE words round_to_float8(const float8 *format, floats *values, words *kept) {
     return (bits_of(sum) + (power >> format->dropped)) | (bits >> 24 & 0x80);
 }
 
-/* The patterns come with their signs extended. Those past the largest number need `mend_float8` next. */
-STAGE floats decode_float8(const float8 *format, words patterns) {
-    const words normal = ((patterns & 0x7f) << format->dropped) + (format->smallest_normal - (1U << 23));
-    const floats subnormal = from_bits(normal + (1U << 23)) - from_bits(format->smallest_normal);
-    return with_sign_of(from_bits(patterns), from_bits(signed_minimum(normal, bits_of(subnormal))));
+/* For the patterns past the largest number. */
+STAGE floats mend_float8(const float8 *format, words patterns, floats decoded) {
+    const words steps = patterns & 0x7f, largest = splat_word(format->largest_pattern);
+    const floats special = choose(exceeds(steps, largest + 1), splat(NAN), format->past_largest);
+    return choose(exceeds(steps, largest), with_sign_of(decoded, special), decoded);
 }
 
-STAGE floats mend_float8(const float8 *format, words patterns, floats decoded) {
-    const words steps = patterns & 0x7f;
-    const floats special =
-        choose(exceeds(steps, format->largest_pattern + 1), splat(NAN), format->past_largest);
-    return choose(exceeds(steps, format->largest_pattern), with_sign_of(decoded, special), decoded);
+/* By way of f16, which has room for the exponent, and which processors convert, subnormals too. */
+STAGE void load_float8_group(const float8 *format, const char *input, floats *values) {
+    const words magnitude = splat_narrow(16, 0x7f << format->f16_shift),
+                largest = splat_narrow(16, (int)format->largest_pattern << format->f16_shift);
+    words halves[2], greatest = largest;
+    for (int64_t half = 0; half < 2; half++) {
+        halves[half] =
+            load_i8_as_i16(input + half * GROUP / 2) << format->f16_shift & (magnitude | 0x80008000);
+        greatest = narrow_maximum(16, greatest, halves[half] & magnitude);
+    }
+    EACH (v)
+        values[v] = load_reals(QD_F16, (const char *)halves, v * LANES) * format->f16_factor;
+    if (__builtin_expect(any_bit(greatest, ~largest), 0))
+        EACH (v)
+            values[v] = mend_float8(format, load_u8(input + v * LANES), values[v]);
 }

@@ -25,11 +25,13 @@ STAGE narrow_group narrowed(int lane_bits, const words *wide) {
     return (narrow_group){lane_bits == 16 ? first : saturate(8, first, second), second};
 }
 
-STAGE narrow_group nearest(int lane_bits, const floats *values) {
+STAGE narrow_group nearest(const qd_arithmetic *how, const floats *quotients) {
+    floats values[VECTORS] = {quotients[0], quotients[1], quotients[2], quotients[3]};
     words whole[VECTORS];
+    break_ties_as(how->profile, values);
     EACH (v)
         whole[v] = to_integers(values[v]);
-    return narrowed(lane_bits, whole);
+    return narrowed(lane_bits_of(how), whole);
 }
 
 STAGE bool any_is_lowest(int lane_bits, narrow_group codes) {
@@ -64,14 +66,14 @@ STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, 
     floats values[VECTORS];
     load_quotients(&how, shared, is_usual, &tile, 0, values);
     do {
-        narrow_group codes = nearest(lane_bits, values);
+        narrow_group codes = nearest(&how, values);
         /* That is where a NaN ends up, and perhaps a huge value. */
         if (__builtin_expect(!is_usual && any_is_lowest(lane_bits, codes), 0)) {
             if (!admit_nans(how.nan_is_zero, values))
                 return QD_BAD_INPUT;
             EACH (v)
                 values[v] = from_bits(signed_minimum(bits_of(values[v]), bits_of(splat(INT16_MAX))));
-            codes = nearest(lane_bits, values);
+            codes = nearest(&how, values);
         }
         if (tile.zero_points) {
             const narrow_group zero_points =

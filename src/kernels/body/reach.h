@@ -208,23 +208,38 @@ STAGE reach_lanes reach_of_blocks(const qd_span *span, int64_t first) {
     return (reach_lanes){widened(span->dtype, found.below), widened(span->dtype, found.above)};
 }
 
+/* The same for blocks of any length from LANES on. A block's last vector may overlap the one before. */
+STAGE reach_lanes reach_of_odd_blocks(const qd_span *span, int64_t first) {
+    reach_lanes blocks[LANES] = {};
+    for (int64_t done = 0; done < span->block; done += LANES) {
+        const int64_t index = first * span->block + QD_MIN(done, span->block - LANES);
+#pragma GCC unroll 16
+        for (int block = 0; block < LANES; block++)
+            blocks[block] = raised(span, blocks[block],
+                                   load_reals(span->dtype, span->input, index + block * span->block));
+    }
+    return fold(blocks);
+}
+
 /* Returns how many blocks it took. */
 STAGE int64_t raise_short_blocks(qd_span span, qd_reach reach, int64_t block) {
     span.block = block;
+    span.nan_is_zero = false;
     uintptr_t fetched = span.fetch.next;
     const int64_t count = QD_MIN(span.count, span.width - span.column) / block / LANES * LANES;
     for (int64_t first = 0; first < count; first += LANES) {
         for (; fetched < fetch_address(&span, (first + LANES) * block); fetched += CACHE_LINE)
             prefetch(fetched);
-        store_reach(&span, reach, first, reach_of_blocks(&span, first));
+        store_reach(&span, reach, first,
+                    block % STRIP ? reach_of_odd_blocks(&span, first) : reach_of_blocks(&span, first));
     }
     return count;
 }
 
 STAGE void raise_blocks(const qd_span *span, qd_reach reach) {
     int64_t first = 0, block_left = span->block - span->column % span->block;
-    if (span->rows == 1 && span->block % STRIP == 0 && span->block <= SHORT_BLOCK &&
-        block_left == span->block && !span->nan_is_zero)
+    if (span->rows == 1 && span->block >= LANES && span->block <= SHORT_BLOCK && block_left == span->block &&
+        !span->nan_is_zero)
         first = span->block == STRIP ? raise_short_blocks(*span, reach, STRIP)
                                      : raise_short_blocks(*span, reach, span->block);
     int64_t index = first * span->block, row_left = span->width - span->column - index;

@@ -171,7 +171,8 @@ STAGE void judge_lanes(qd_arithmetic how, const float *columns, int64_t rows, pa
         words codes[VECTORS];
         EACH (v)
             fakes[v] = values[v] = load(columns + (row + v) * QD_COLUMNS);
-        to_quotients(&how, false, &group, fakes);
+        divide(how.profile, &group, fakes);
+        shift_quotients(&how, fakes);
         encode(&how, &group, &limits, fakes, codes);
         EACH (v)
             fakes[v] *= scales_of(&group, v);

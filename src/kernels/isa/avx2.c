@@ -21,9 +21,7 @@ static inline words unsigned_maximum(words a, words b) {
     return (words)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }
 static inline floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
-static inline floats round_to_zero(floats a) {
-    return _mm256_round_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
-}
+static inline floats break_ties(floats a) { return (floats)((words)a | 1); }
 static inline mask exceeds(words a, words b) { return (mask)_mm256_cmpgt_epi32((__m256i)a, (__m256i)b); }
 static inline mask equal(words a, words b) { return (mask)_mm256_cmpeq_epi32((__m256i)a, (__m256i)b); }
 static inline mask either_is_nan(floats a, floats b) { return _mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
@@ -50,6 +48,9 @@ static inline words odd_lanes(words a, words b, int round) {
 static inline floats permute(floats a, words lanes) { return _mm256_permutevar8x32_ps(a, (__m256i)lanes); }
 static inline words load_u8(const void *data) { return (words)_mm256_cvtepu8_epi32(_mm_loadu_si64(data)); }
 static inline words load_i8(const void *data) { return (words)_mm256_cvtepi8_epi32(_mm_loadu_si64(data)); }
+static inline words load_i8_as_i16(const void *data) {
+    return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128(data));
+}
 static inline words load_u16(const void *data) { return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(data)); }
 static inline words load_i16(const void *data) { return (words)_mm256_cvtepi16_epi32(_mm_loadu_si128(data)); }
 static inline floats load_f16(const void *data) { return _mm256_cvtph_ps(_mm_loadu_si128(data)); }

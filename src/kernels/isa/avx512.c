@@ -21,9 +21,7 @@ static inline words unsigned_maximum(words a, words b) {
     return (words)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
 static inline floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
-static inline floats round_to_zero(floats a) {
-    return _mm512_roundscale_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
-}
+static inline floats break_ties(floats a) { return (floats)((words)a | 1); }
 static inline mask exceeds(words a, words b) { return _mm512_cmpgt_epi32_mask((__m512i)a, (__m512i)b); }
 static inline mask equal(words a, words b) { return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b); }
 static inline mask either_is_nan(floats a, floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q); }
@@ -52,6 +50,9 @@ static inline words odd_lanes(words a, words b, int) {
 static inline floats permute(floats a, words lanes) { return _mm512_permutexvar_ps((__m512i)lanes, a); }
 static inline words load_u8(const void *data) { return (words)_mm512_cvtepu8_epi32(_mm_loadu_si128(data)); }
 static inline words load_i8(const void *data) { return (words)_mm512_cvtepi8_epi32(_mm_loadu_si128(data)); }
+static inline words load_i8_as_i16(const void *data) {
+    return (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256(data));
+}
 static inline words load_u16(const void *data) {
     return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(data));
 }

@@ -14,7 +14,7 @@ static inline words signed_minimum(words a, words b) { return (words)vminq_s32((
 static inline words signed_maximum(words a, words b) { return (words)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline words unsigned_maximum(words a, words b) { return vmaxq_u32(a, b); }
 static inline floats multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
-static inline floats round_to_zero(floats a) { return vrndq_f32(a); }
+static inline floats break_ties(floats a) { return vrndaq_f32(a); }
 static inline mask exceeds(words a, words b) { return vcgtq_s32((int32x4_t)a, (int32x4_t)b); }
 static inline mask equal(words a, words b) { return vceqq_u32(a, b); }
 static inline mask either_is_nan(floats a, floats b) { return ~(vceqq_f32(a, a) & vceqq_f32(b, b)); }
@@ -53,6 +53,7 @@ static inline words load_u8(const void *data) {
 static inline words load_i8(const void *data) {
     return (words)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)load_4_bytes(data))));
 }
+static inline words load_i8_as_i16(const void *data) { return (words)vmovl_s8(vld1_s8(data)); }
 static inline words load_u16(const void *data) { return vmovl_u16((uint16x4_t)vld1_u8(data)); }
 static inline words load_i16(const void *data) { return (words)vmovl_s16((int16x4_t)vld1_u8(data)); }
 static inline floats load_f16(const void *data) { return vcvt_f32_f16((float16x4_t)vld1_u8(data)); }

@@ -18,7 +18,10 @@ static inline words unsigned_maximum(words a, words b) { return a > b ? a : b; }
 
 /* Rounds once. */
 static inline floats multiply_add(floats a, floats b, floats c) { return fmaf(a, b, c); }
-static inline floats round_to_zero(floats a) { return truncf(a); }
+
+/* What rounds to even as `a` rounds away from zero, up to 2^22. Setting the last bit does that too. It makes
+ * an infinity a NaN, which x86 converts to INT32_MIN, and whose sign it keeps in a sum. */
+static inline floats break_ties(floats a) { return truncf(a + copysignf(0x1.fffffep-2F, a)); }
 
 /* To the nearest, ties to even. A quiet NaN and what is too low give INT32_MIN; what is too high gives either
  * end. */
@@ -91,6 +94,7 @@ static inline int32_t saturated(int bits, int32_t value) {
         result |= as_lane(bits, value, at); \
     return result
 
+static inline words load_i8_as_i16(const void *data) { RETURN_LANES(16, ((const int8_t *)data)[at / 16]); }
 static inline words splat_narrow(int bits, int value) { RETURN_LANES(bits, value); }
 static inline words narrow_minimum(int bits, words a, words b) {
     RETURN_LANES(bits, QD_MIN(lane(bits, a, at), lane(bits, b, at)));
