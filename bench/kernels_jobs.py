@@ -76,7 +76,7 @@ def load_shim(build: Path, isa: str | None) -> tuple[ctypes.CDLL, str]:
             ["cc", "-O3", "-shared", "-fPIC", *flags, *sources, "-o", f"{folder}/shim.so"], check=True
         )
         shim = ctypes.CDLL(f"{folder}/shim.so")
-    shim.move_bytes.argtypes = (*(ctypes.c_void_p, ctypes.c_size_t) * 2, ctypes.c_bool)
+    shim.move_bytes.argtypes = (*(ctypes.c_void_p, ctypes.c_size_t) * 2, ctypes.c_size_t, ctypes.c_bool)
     shim.run_job.argtypes = (ctypes.c_void_p, ctypes.c_int64)
     shim.observe.argtypes = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
     shim.observe.restype = ctypes.c_size_t
@@ -150,10 +150,10 @@ class Job:
     def __call__(self, times: int = 1) -> None:
         self.shim.run_job(ctypes.byref(self.flat), times)
 
-    def move(self, bypass_cache: bool) -> None:
+    def move(self, streams: int, bypass_cache: bool) -> None:
         source, target = self.input, self.output
         self.shim.move_bytes(
-            source.ctypes.data, source.nbytes, target.ctypes.data, target.nbytes, bypass_cache
+            source.ctypes.data, source.nbytes, target.ctypes.data, target.nbytes, streams, bypass_cache
         )
 
     def bytes_moved(self) -> int:

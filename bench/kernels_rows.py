@@ -216,34 +216,28 @@ ROWS = (
 )
 
 
-def verdict(row: Row, ratio: float, share: float, is_capped: bool) -> str:
+def verdict(row: Row, ratio: float, ours: float, movers: tuple[float, float], is_capped: bool) -> str:
     if is_capped and ratio < 1 and row.peer is onnx_runtime:
         return "behind a peer that is not held to it"
-    if row.target is None:
-        return "met" if ratio > 1 and share >= NEAR_THE_LIMIT else "missed"
-    if ratio >= row.target:
+    if row.target is not None and ratio >= row.target:
         return "met"
-    return "met, at the limit" if share >= NEAR_THE_LIMIT else "missed"
+    if ours < NEAR_THE_LIMIT * movers[0] or (row.target is None and ratio <= 1):
+        return "missed"
+    return "met, at the limit" if ours >= NEAR_THE_LIMIT * max(movers) else "met, at one stream's limit only"
 
 
 def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool, names: list[str]) -> None:
-    print_head("row", "work", "quantd", "moving the bytes", "peer", "ratio", "target", "verdict")
+    print_head("row", "work", "quantd", "moved in 1 stream", "in 4", "peer", "ratio", "target", "verdict")
     for listed in (row for row in ROWS if row.name in names or not names):
         row = replace(listed, target=1) if is_capped else listed
         job = row.kind(shim, row.work)
         peer = row.peer(job)
-        calls: list[Call] = [
-            job,
-            partial(job.move, False),
-            partial(job.move, True),
-            *([peer] if peer else []),
-        ]
-        ours, cached, bypassed, *theirs = (
-            job.count / seconds / 1e9 for seconds in median_seconds(calls, rounds)
-        )
-        limit = max(cached, bypassed)
+        moves = [partial(job.move, streams, bypass) for streams in (1, 4) for bypass in (False, True)]
+        calls: list[Call] = [job, *moves, *([peer] if peer else [])]
+        ours, *others = (job.count / seconds / 1e9 for seconds in median_seconds(calls, rounds))
+        movers, theirs = (max(others[:2]), max(others[2:4])), others[4:]
         target = "ahead, at the limit" if row.target is None else f"{row.target}x"
-        start = (row.name, row.text, f"{ours:.2f}", f"{limit:.2f}")
+        start = (row.name, row.text, f"{ours:.2f}", *(f"{mover:.2f}" for mover in movers))
         if theirs:
             ratio = ours / theirs[0]
             print_row(
@@ -251,7 +245,7 @@ def compare(shim: ctypes.CDLL, rounds: int, is_capped: bool, names: list[str]) -
                 f"{row.peer_name} {theirs[0]:.3g}",
                 f"{ratio:.2f}x",
                 target,
-                verdict(row, ratio, ours / limit, is_capped),
+                verdict(row, ratio, ours, movers, is_capped),
             )
         else:
             print_row(*start, f"{row.peer_name} cannot run here", "", target, "not run")

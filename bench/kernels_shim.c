@@ -20,7 +20,8 @@ typedef struct {
 void cap_isa(const char *name);
 void run_job(const flat_job *flat, int64_t times);
 size_t observe(const float *values, int64_t count, uint8_t *bins);
-void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, bool bypass_cache);
+void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, size_t streams,
+                bool bypass_cache);
 
 static qd_error error;
 
@@ -90,41 +91,51 @@ constexpr int IN_A_LINE = LINE / sizeof(lanes);
 static inline void store(lanes *place, lanes value, [[maybe_unused]] bool bypass_cache) {
 #ifdef __x86_64__
     if (bypass_cache) {
-        for (size_t i = 0; i < sizeof(lanes) / 16; i++)
-            _mm_stream_si128((__m128i *)place + i, (__m128i){value[2 * i], value[2 * i + 1]});
+#if defined __AVX512F__
+        _mm512_stream_si512((__m512i *)place, value);
+#elif defined __AVX2__
+        _mm256_stream_si256((__m256i *)place, value);
+#else
+        _mm_stream_si128((__m128i *)place, value);
+#endif
         return;
     }
 #endif
     *place = value;
 }
 
+/* Several streams take turns. The processor's own prefetcher then serves best. */
 static inline void move_lines(const lanes *input, size_t reads, lanes *output, size_t writes, size_t steps,
-                              bool bypass_cache) {
-    for (size_t step = 0; step < steps; step++) {
-        lanes sum = {};
-        for (size_t line = 0; line < reads; line++) {
-            __builtin_prefetch((const char *)input + 16384);
-            for (size_t i = 0; i < IN_A_LINE; i++)
-                sum ^= *input++;
-        }
-        for (size_t i = 0; i < writes * IN_A_LINE; i++)
-            store(output++, sum, bypass_cache);
-    }
+                              size_t streams, bool bypass_cache) {
+    const size_t ahead = streams > 1 ? 512 : 16384, each = steps / streams, turn = reads < 8 ? 8 / reads : 1;
+    for (size_t first = 0; first < each; first += turn)
+        for (size_t start = first; start < steps; start += each)
+            for (size_t step = start; step < start + turn; step++) {
+                lanes sum = {};
+                for (size_t line = step * reads; line < (step + 1) * reads; line++) {
+                    __builtin_prefetch((const char *)input + line * LINE + ahead);
+                    for (size_t i = 0; i < IN_A_LINE; i++)
+                        sum ^= input[line * IN_A_LINE + i];
+                }
+                for (size_t i = 0; i < writes * IN_A_LINE; i++)
+                    store(output + step * writes * IN_A_LINE + i, sum, bypass_cache);
+            }
 }
 
-/* Reads and writes every byte once. The buffers are aligned to 64 bytes; one is 1, 4, 8 or 64 times the
- * other. */
-void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, bool bypass_cache) {
+/* Reads and writes every byte once. The buffers are aligned to 64 bytes and hold whole turns; one is 1, 4, 8
+ * or 64 times the other. */
+void move_bytes(const void *input, size_t input_bytes, void *output, size_t output_bytes, size_t streams,
+                bool bypass_cache) {
     const size_t steps = (input_bytes < output_bytes ? input_bytes : output_bytes) / LINE;
     if (input_bytes == 64 * output_bytes)
-        move_lines(input, 64, output, 1, steps, bypass_cache);
+        move_lines(input, 64, output, 1, steps, streams, bypass_cache);
     else if (input_bytes == 8 * output_bytes)
-        move_lines(input, 8, output, 1, steps, bypass_cache);
+        move_lines(input, 8, output, 1, steps, streams, bypass_cache);
     else if (input_bytes == 4 * output_bytes)
-        move_lines(input, 4, output, 1, steps, bypass_cache);
+        move_lines(input, 4, output, 1, steps, streams, bypass_cache);
     else if (input_bytes == output_bytes)
-        move_lines(input, 1, output, 1, steps, bypass_cache);
+        move_lines(input, 1, output, 1, steps, streams, bypass_cache);
     else
-        move_lines(input, 1, output, 4, steps, bypass_cache);
+        move_lines(input, 1, output, 4, steps, streams, bypass_cache);
     __sync_synchronize();
 }

@@ -220,9 +220,8 @@ class Client(Operations):
         self, calibration: str, tensors: Mapping[str, Shaped], **options: Unpack[ObserveOptions]
     ) -> messages.BatchResponse:
         """Adds the tensors' values to a calibration, exactly once: without a batch_id, one is made."""
-        target = (
-            f"/v1/calibrations/{quote(calibration, safe='')}/observe?{_json.query(_with_batch_id(options))}"
-        )
+        query = _json.query(_json.plain(_with_batch_id(options)))
+        target = f"/v1/calibrations/{quote(calibration, safe='')}/observe?{query}"
         batch = _checked(tensors)
         shortcut = SharedCall(self._transport, self._pool, target, batch).observe
         fields = self._transport.post(target, _tensors.request(batch), Reply.json, True, shortcut)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+import numpy as np
+
 Message = TypeVar("Message")
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
@@ -29,6 +31,8 @@ def plain(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, Mapping) or dataclasses.is_dataclass(value):
         return {name: plain(field) for name, field in fields_of(value).items()}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and np.isfinite(value).all():
+        return value.tolist()
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, Iterable):
@@ -64,4 +68,5 @@ def _pairs(fields: Mapping[str, Any], prefix: str) -> Iterator[str]:
 
 
 def query(fields: Mapping[str, Any]) -> str:
-    return "&".join(_pairs(plain(fields), ""))
+    """The fields are plain already."""
+    return "&".join(_pairs(fields, ""))
