@@ -43,7 +43,6 @@ typedef struct {
     bool has_signed_codes, has_float_codes;
     qd_profile profile;
     bool nan_is_zero;
-    bool is_checked;   /* the reals have been seen to hold no NaN */
     bool checks_codes; /* dequantize refuses codes outside the bounds */
     double min, max;
 } qd_arithmetic;

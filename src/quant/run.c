@@ -50,7 +50,6 @@ static qd_arithmetic arithmetic_of(const qd_plan *plan) {
         .has_float_codes = traits->is_float,
         .profile = job->profile,
         .nan_is_zero = job->nan_is_zero,
-        .is_checked = plan->computes_scales && !job->nan_is_zero,
         .checks_codes = reads_codes && (held.min < bounds.min || held.max > bounds.max),
         .min = (double)bounds.min,
         .max = (double)bounds.max,

@@ -46,8 +46,8 @@ STAGE void shift_quotients(const qd_arithmetic *how, floats *values) {
         values[v] += SHIFTER;
 }
 
-/* From those to codes, which are in the low bits. `values` become the steps from zero that the codes
- * stand for. */
+/* From what shift_quotients gives to codes, which are in the low bits. `values` become the steps from zero
+ * that the codes stand for. */
 STAGE void encode(const qd_arithmetic *how, const parameters *group, bounds *limits, floats *values,
                   words *codes) {
     if (how->has_float_codes) {

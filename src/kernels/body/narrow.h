@@ -96,6 +96,7 @@ STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, 
     return tile.count - (kept_bytes >> lane_bits / 16);
 }
 
+/* Takes a tile's runs QD_TURN elements at a time. */
 STAGE int64_t quantize_in_turns(sharing shared, qd_arithmetic how, qd_tile tile) {
     const narrow_bounds limits = narrow_bounds_of(&how);
     if (!qd_takes_streams(&how))
