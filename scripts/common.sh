@@ -3,6 +3,9 @@
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# httpcore2, which downloads models, overflows on a timeout of several weeks.
+((${HF_HUB_ETAG_TIMEOUT:-0} <= 86400)) || export HF_HUB_ETAG_TIMEOUT=86400
+
 install_packages() {
     "$root/scripts/install-packages" "$@"
 }
