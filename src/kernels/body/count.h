@@ -3,6 +3,8 @@
 
 #include "kernels/body/vector.h"
 
+constexpr int COUNTED_AHEAD = 1024; /* bytes to prefetch by: more would push counters out of L1 */
+
 STAGE words choose_words(mask which, words set, words clear) {
     return bits_of(choose(which, from_bits(set), from_bits(clear)));
 }
@@ -72,7 +74,7 @@ STAGE void sort_as(qd_dtype dtype, bool sifts, const void *input, int64_t count,
 #pragma GCC unroll 4
         for (int64_t index = first; index < first + QD_MAX_LANES; index += LANES) {
             if (index == first)
-                prefetch((uintptr_t)input + index * (dtype == QD_F32 ? 4 : 2) + QD_AHEAD / 2);
+                prefetch((uintptr_t)input + index * (dtype == QD_F32 ? 4 : 2) + COUNTED_AHEAD);
             if (counters)
                 add_lanes(sorted->slots + index, counters);
             words bits = bits_of(load_reals(dtype, input, index));
