@@ -19,11 +19,15 @@ constexpr int QD_FETCHED_PER_SCALE = 16; /* bytes, while a scale is solved */
 
 constexpr int QD_CACHED_BYTES = 256 << 10; /* that stay in L2 from one pass to the next */
 
-/* A core reads memory half as fast again from several places in turn, since the processor's own prefetcher
- * runs ahead in each. Prefetching by much then gets in its way. */
+/* A core reads memory up to 1.5 times as fast from several places in turn, since the processor's own
+ * prefetcher runs ahead in each. Prefetching by much then gets in its way. */
 constexpr int QD_STREAMS = 4;
 constexpr int QD_TURN = 256;       /* elements, which fill a line even as 2-bit codes */
 constexpr int QD_JUST_AHEAD = 512; /* bytes */
+
+static inline int64_t qd_multiple_of_both(int64_t number, int64_t power_of_two) {
+    return number * (power_of_two >> __builtin_ctzll((uint64_t)(number | power_of_two)));
+}
 
 /* What a kernel prefetches while it works. Memory is busy only while something asks for it, so passes over
  * the same elements share out the fetching of the next ones. */
@@ -65,7 +69,7 @@ typedef struct {
     int64_t stride, scale_stride;
 } qd_tile;
 
-/* Whether quantizing is quick enough to gain by it. */
+/* Whether quantizing is quick enough to gain by reading several streams. */
 static inline bool qd_takes_streams(const qd_arithmetic *how) {
     return how->real == QD_F32 && !how->has_float_codes && how->code_bits <= 8;
 }
@@ -95,7 +99,7 @@ typedef struct {
     char *values[2];
     const int32_t *map;
     int fall;    /* the map rises by 0 or 1, or falls, but never to more than this below an earlier entry */
-    int64_t row; /* it rises by 1 within each run of this many entries */
+    int64_t row; /* the length of rows within which it rises by 1, or 0; it may start inside one */
     int64_t period; /* that the map repeats with, or 0 */
     int64_t count;
 } qd_spread;

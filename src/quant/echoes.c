@@ -4,8 +4,8 @@
 #include "quant/layout.h"
 
 constexpr int MOST_ECHOES = 32;
-constexpr int SHORTEST_ECHO = 512; /* elements */
-constexpr int CODES_IN_A_BYTE = 4; /* at most */
+constexpr int64_t SHORTEST_ECHO = 512; /* elements */
+constexpr int CODES_IN_A_BYTE = 4;     /* at most */
 
 /* Runs of elements that follow each other, and have the same scales. */
 typedef struct {
@@ -44,16 +44,12 @@ static bool apply_echoes(const qd_tiling *job, qd_walk *walk, echoes runs, qd_ta
     return true;
 }
 
-static int64_t multiple_of_both(int64_t period, int64_t power_of_two) {
-    return period * (power_of_two / QD_MIN(period & -period, power_of_two));
-}
-
 /* Among `left` elements. A few long runs read best, unless the walk cannot keep a period's scales. Runs of
  * whole groups are best too, but a long period can afford a remainder. */
 static echoes find_echoes(const qd_tiling *job, int64_t first, int64_t left, int64_t period) {
-    int64_t unit = multiple_of_both(period, QD_GROUP);
+    int64_t unit = qd_multiple_of_both(period, QD_GROUP);
     if (unit * QD_STREAMS > left && period >= QD_LONG_STREAM)
-        unit = multiple_of_both(period, CODES_IN_A_BYTE);
+        unit = qd_multiple_of_both(period, CODES_IN_A_BYTE);
     if (period * job->precision->bytes > QD_CONVERTED)
         return (echoes){first, unit, (int)QD_MIN(left / unit, MOST_ECHOES)};
     const int64_t length = left / QD_STREAMS / unit * unit;
@@ -66,7 +62,7 @@ static echoes find_echoes(const qd_tiling *job, int64_t first, int64_t left, int
 bool qd_apply_by_echoes(const qd_tiling *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
     const qd_layout *layout = &job->slab->plan->layout;
     const int64_t period = qd_layout_period(layout);
-    if (period == 1 || qd_layout_band(layout) < 2 * QD_STREAMS * SHORTEST_ECHO)
+    if (period == 1 || qd_layout_band(layout) < SHORTEST_ECHO * QD_STREAMS * 2)
         return qd_apply(job, walk, first, end, nullptr, tally);
     int64_t done = first;
     while (first < end) {

@@ -30,7 +30,8 @@ int64_t qd_layout_period(const qd_layout *layout);
 int64_t qd_layout_edge_before(const qd_layout *layout, int64_t index, int multiple);
 int64_t qd_layout_edge_after(const qd_layout *layout, int64_t index, int multiple);
 
-/* Dividing takes some processors as long as a few vectors do, and most of a layout's divisions are idle. */
+/* For a positive size. Division is slow on some processors, and a layout's quotients are mostly plain to see.
+ */
 static inline int64_t qd_divide(int64_t count, int64_t size) {
     return size <= 1 ? count : count < size ? 0 : count / size;
 }

@@ -10,7 +10,7 @@
 constexpr int WINDOW_BYTES = 16 * 1024;
 constexpr int PAGE = 4096; /* bytes */
 constexpr int SOLVED_AT_ONCE = 256;
-constexpr int ROWS_AT_ONCE = 8;        /* more streams than this defeat prefetching, */
+constexpr int ROWS_AT_ONCE = 8;        /* more share a store, but are too many streams to prefetch, */
 constexpr int ELEMENTS_AT_ONCE = 4096; /* unless they lie this close together */
 
 /* The reach's share of the fetching, which is about its share of the time. */

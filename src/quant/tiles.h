@@ -5,8 +5,8 @@
 #include "quant/slab.h"
 #include "quant/walk.h"
 
-constexpr int QD_LONG_STREAM =
-    4096; /* elements: a shorter one ends before the processor has got ahead in it */
+/* Elements. A shorter stream ends before the processor has got ahead in it. */
+constexpr int64_t QD_LONG_STREAM = 4096;
 
 typedef struct {
     const qd_slab *slab;
@@ -15,7 +15,7 @@ typedef struct {
     int streams; /* QD_STREAMS, or 1 */
 } qd_tiling;
 
-/* As qd_walk_tile. */
+/* As qd_walk_tile, but short enough to be measured, if the job measures. */
 void qd_next_tile(const qd_tiling *job, qd_walk *walk, int64_t first, int64_t end, qd_tile *tile);
 
 /* On the elements from `first` on, which have the tile's scales. */

@@ -25,6 +25,7 @@
 #undef _mm512_madd_epi16
 #undef _mm512_cmpeq_epi16_mask
 #undef _mm512_cvtps_epi32
+#undef _mm512_stream_si512
 
 typedef int32_t signed_lanes __attribute__((vector_size(64)));
 typedef uint8_t byte_lanes __attribute__((vector_size(16)));
@@ -43,5 +44,7 @@ typedef uint8_t byte_lanes __attribute__((vector_size(16)));
 #define _mm512_cmpeq_epi16_mask(a, b) (_mm512_cmpge_epi16_mask(a, b) & _mm512_cmpge_epi16_mask(b, a))
 #define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its alias has the wrong arguments */
 #define _mm512_srai_epi32(a, bits) ((signed_lanes)(a) >> (bits))
+#define _mm512_stream_si512(place, a) \
+    ((uintptr_t)(place) % 64 ? __builtin_trap() : (void)(*(__m512i *)(place) = (a)))
 
 #include "kernels/isa/avx512.c"

@@ -283,3 +283,18 @@ def test_numpy_users_import_neither_torch_nor_ml_dtypes(daemon):
     assert not {"torch", "ml_dtypes", "onnxruntime"} & set(
         run(sys.executable, "-c", code, env=env, cwd=ROOT).split()
     )
+
+
+def test_a_quantized_without_a_layout_is_not_handed_back_as_if_dequantized(client):
+    packed, scales = np.array([1, 7], np.uint8), np.float32([0.5])
+    for tensor, options in [
+        (quantd.Quantized(packed, "i4", (4,)), {}),
+        (quantd.Quantized(packed, "u8", (2,), scales), {}),
+        (quantd.Quantized(packed, "u8", (2,)), {"params": {"scales": [0.5]}}),
+    ]:
+        with pytest.raises(quantd.InvalidArgument, match="without a layout"):
+            client.dequantize(tensor, **options)
+    whole = quantd.Quantized(packed, "i4", (4,), scales, np.int8([0]), quantd.Params(storage="i4"))
+    assert client.dequantize(whole).tolist() == [0.5, 0, 3.5, 0]
+    steps = client.quantize({"steps": packed}, scheme={})
+    assert client.dequantize(steps)["steps"].tolist() == [1, 7]

@@ -244,6 +244,30 @@ START_TEST(a_large_output_is_that_of_its_halves) {
     free(halves);
 }
 
+/* Rows are read as streams, and those of an odd width cannot all bypass the cache. */
+START_TEST(a_large_output_of_rows_that_share_scales) {
+    const int64_t width = _i ? 9001 : 4096, rows = (8 << 20) / width + 1;
+    float *values = malloc((size_t)((rows + 1) * width) * sizeof(float)), *scales = values + rows * width;
+    int8_t *codes = malloc((size_t)(rows * width));
+    ck_assert(values && codes);
+    for (int64_t i = 0; i < width; i++)
+        scales[i] = (float)(i % 7 + 1);
+    for (int64_t i = 0; i < rows * width; i++)
+        values[i] = (float)(i % 251 - 125) * scales[i % width];
+    const qd_params params = {.storage = qd_storage_integer(true, 8),
+                              .granularity = QD_PER_AXIS,
+                              .axis = 1,
+                              .count = width,
+                              .scales = {QD_F32, scales}};
+    ASSERT_OK(run((qd_job){QD_QUANTIZE, QD_F32, {2, {rows, width}}, .params = &params}, values, codes));
+    int64_t right = 0;
+    while (right < rows * width && codes[right] == right % 251 - 125)
+        right++;
+    ck_assert_int_eq(right, rows * width);
+    free(values);
+    free(codes);
+}
+
 START_TEST(the_instruction_set_can_be_capped) {
     ASSERT_OK(qd_isa_cap("scalar", &error));
     ck_assert_str_eq(qd_isa(), "scalar");
@@ -263,5 +287,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_search_of_one_mebibyte_is_shared_out, 0, 2);
     tcase_add_test(tests, a_zero_point_far_from_0_is_the_same_in_many_blocks);
     tcase_add_loop_test(tests, a_large_output_is_that_of_its_halves, 0, 4);
+    tcase_add_loop_test(tests, a_large_output_of_rows_that_share_scales, 0, 2);
     tcase_add_test(tests, the_instruction_set_can_be_capped);
 }

@@ -38,7 +38,8 @@ STAGE void clamp(bounds *limits, words *codes) {
     }
 }
 
-STAGE void shift_quotients(const qd_arithmetic *how, floats *values) {
+/* The first step of encoding, apart so that the next divisions can follow it. */
+STAGE void add_shifter(const qd_arithmetic *how, floats *values) {
     if (how->has_float_codes)
         return;
     break_ties_as(how->profile, values);
@@ -46,7 +47,7 @@ STAGE void shift_quotients(const qd_arithmetic *how, floats *values) {
         values[v] += SHIFTER;
 }
 
-/* From what shift_quotients gives to codes, which are in the low bits. `values` become the steps from zero
+/* From what add_shifter gives to codes, which are in the low bits. `values` become the steps from zero
  * that the codes stand for. */
 STAGE void encode(const qd_arithmetic *how, const parameters *group, bounds *limits, floats *values,
                   words *codes) {
@@ -122,12 +123,12 @@ STAGE int64_t from_reals(qd_direction direction, sharing shared, qd_arithmetic h
         words codes[VECTORS];
         if (!admit_nans(how.nan_is_zero, values))
             return QD_BAD_INPUT;
-        shift_quotients(&how, values);
+        add_shifter(&how, values);
         if (__builtin_expect(index + GROUP < tile.count, 1))
             load_quotients(&how, shared, false, &tile, index + GROUP, next);
         encode(&how, &group, &limits, values, codes);
         if (direction == QD_QUANTIZE)
-            store_code_group(how.code_bits, codes, (char *)tile.output + index * (how.code_bits / 8),
+            store_code_group(how.code_bits, codes, (char *)tile.output + (uint64_t)index * how.code_bits / 8,
                              tile.bypass_cache);
         else
             store_scaled(&how, &tile, &group, index, values);

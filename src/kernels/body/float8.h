@@ -3,16 +3,20 @@
 
 #include "kernels/body/stages.h"
 
+#define FITS_F16(dtype, name, stored, fraction_bits, bias, largest, ...) \
+    static_assert((bias) <= 15 && (largest) << (10 - (fraction_bits)) < 0x7c00, name " must fit an f16");
+QD_FLOAT8S(FITS_F16)
+
 /* Values here are the bits of f32s. */
 typedef struct {
-    int dropped; /* bits of an f32's fraction */
+    int dropped;   /* bits of an f32's fraction */
+    int f16_shift; /* that makes a pattern an f16 with the same fraction */
+    uint32_t largest_pattern;
     words smallest_normal, largest;
     words clipped_from; /* the least magnitude that rounds past the largest */
     words to_shifter;
-    uint32_t largest_pattern;
     floats past_largest;
-    int f16_shift;     /* that makes a pattern an f16 with the same fraction */
-    floats f16_factor; /* that then makes up for the bias */
+    floats f16_factor; /* that makes up for the bias, after the shift */
 } float8;
 
 STAGE float8 float8_of(qd_dtype dtype) {

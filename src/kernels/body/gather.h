@@ -65,8 +65,7 @@ STAGE void gather_falling(const qd_spread *job, bool is_short, int64_t index) {
 /* What repeats is copied from the first time round, each vector of which serves every `cycle` elements. */
 STAGE void copy_repeats(const qd_spread *job, int64_t done) {
     const int64_t period = job->period, step = LANES % period;
-    const int64_t cycle = period * LANES / QD_MIN(period & -period, LANES),
-                  end = QD_MIN(done + cycle, job->count);
+    const int64_t cycle = qd_multiple_of_both(period, LANES), end = QD_MIN(done + cycle, job->count);
     for (int64_t phase = done % period; done < end; done += LANES) {
         floats values[2];
         for (int array = 0; array < job->arrays; array++)

@@ -172,7 +172,7 @@ STAGE void judge_lanes(qd_arithmetic how, const float *columns, int64_t rows, pa
         EACH (v)
             fakes[v] = values[v] = load(columns + (row + v) * QD_COLUMNS);
         divide(how.profile, &group, fakes);
-        shift_quotients(&how, fakes);
+        add_shifter(&how, fakes);
         encode(&how, &group, &limits, fakes, codes);
         EACH (v)
             fakes[v] *= scales_of(&group, v);

@@ -21,6 +21,8 @@ static inline words unsigned_maximum(words a, words b) {
     return (words)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
 static inline floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+/* A tie has its last bit clear, and the number just below it has that set already. */
 static inline floats break_ties(floats a) { return (floats)((words)a | 1); }
 static inline mask exceeds(words a, words b) { return _mm512_cmpgt_epi32_mask((__m512i)a, (__m512i)b); }
 static inline mask equal(words a, words b) { return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b); }

@@ -19,8 +19,8 @@ static inline words unsigned_maximum(words a, words b) { return a > b ? a : b; }
 /* Rounds once. */
 static inline floats multiply_add(floats a, floats b, floats c) { return fmaf(a, b, c); }
 
-/* What rounds to even as `a` rounds away from zero, up to 2^22. Setting the last bit does that too. It makes
- * an infinity a NaN, which x86 converts to INT32_MIN, and whose sign it keeps in a sum. */
+/* Up to 2^22, a number that rounds to even as `a` rounds away from zero. An infinity may become a NaN, if
+ * to_integers makes that INT32_MIN and a sum keeps its sign. */
 static inline floats break_ties(floats a) { return truncf(a + copysignf(0x1.fffffep-2F, a)); }
 
 /* To the nearest, ties to even. A quiet NaN and what is too low give INT32_MIN; what is too high gives either

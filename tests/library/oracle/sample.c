@@ -100,8 +100,6 @@ static void choose_layout(sample *s) {
 }
 
 static void choose_matrix(sample *s, int64_t rows, int64_t width, qd_shape blocks) {
-    s->job.direction = QD_QUANTIZE;
-    s->job.measure = false;
     s->job.shape = (qd_shape){2, {rows, width}};
     s->count = rows * width;
     s->blocks = blocks;
@@ -112,6 +110,8 @@ static void choose_matrix(sample *s, int64_t rows, int64_t width, qd_shape block
 
 static void choose_groups(sample *s) {
     const int64_t block = PICK(s, int64_t, 32, 32, 64, 128), rows = between(s, 1, 40);
+    s->job.direction = QD_QUANTIZE;
+    s->job.measure = false;
     choose_matrix(s, rows, block * between(s, 4, 8), (qd_shape){2, {1, block}});
 }
 
@@ -119,6 +119,10 @@ static void choose_rows(sample *s) {
     const int64_t width = PICK(s, int64_t, 3, 337, 768, 4096, 4100, 9001, 11008);
     const int64_t rows = between(s, 270000, 330000) / width, tall = PICK(s, int64_t, 1, 9, 32, rows, rows);
     choose_matrix(s, rows, width, (qd_shape){2, {tall, PICK(s, int64_t, 1, 1, 16, 32, 50, width)}});
+    if (one_in(s, 3))
+        return;
+    s->job.direction = QD_QUANTIZE; /* only such jobs take streams */
+    s->job.measure = false;
     s->job.output_dtype = s->rules.real = QD_F32;
 }
 

@@ -59,6 +59,16 @@ def _checked(tensors: Mapping[str, Any]) -> dict[str, Quantized[Any]]:
     return {name: _tensors.checked(name, tensor) for name, tensor in tensors.items()}
 
 
+def _check_passes_through(name: str, tensor: Quantized[Any], is_meant: bool) -> None:
+    """A Quantized without a layout comes back as it is, which must not happen to codes."""
+    may_be_codes = tensor.dtype in _arrays.BY_NAME and _arrays.BY_NAME[tensor.dtype] not in _arrays.REALS
+    if tensor.scales is not None or tensor.dtype in _tensors.PACKED_BITS or (is_meant and may_be_codes):
+        raise InvalidArgument(
+            f'tensor "{name}" is a Quantized without a layout; give it layout, scales and zero_points, '
+            "or pass unpacked codes as a bare array"
+        )
+
+
 def _pages(call: Callable[..., Any]) -> Iterator[Any]:
     yield (page := call(page_size=1000))
     while page.next_page_token:
@@ -210,6 +220,9 @@ class Client(Operations):
         for key, each in owners.items():
             if _arrays.dtype_of(each.data) in _arrays.REALS:
                 raise InvalidArgument(f'tensor "{key}" is fake-quantized; only codes are dequantized')
+        has_rule = any(options.get(source) for source in ("params", "type", "model"))
+        for key in tensors.keys() - bare.keys() - owners.keys():
+            _check_passes_through(key, tensors[key], is_meant=has_rule and not (owners or bare))
         # A file in which some tensors have their own parameters passes the others through, so they go apart.
         results = dict(tensors)
         for group in filter(None, (owners, bare)):

@@ -31,7 +31,7 @@ def plain(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, Mapping) or dataclasses.is_dataclass(value):
         return {name: plain(field) for name, field in fields_of(value).items()}
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and np.isfinite(value).all():
+    if type(value) is np.ndarray and value.dtype.kind in "iuf" and np.isfinite(value).all():
         return value.tolist()
     if hasattr(value, "tolist"):
         return plain(value.tolist())
