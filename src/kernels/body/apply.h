@@ -94,7 +94,8 @@ STAGE void store_scaled(const qd_arithmetic *how, const qd_tile *tile, const par
                         floats *steps) {
     EACH (v)
         steps[v] *= scales_of(group, v);
-    store_real_group(how->real, steps, (char *)tile->output + index * real_bytes_of(how), tile->bypass_cache);
+    store_real_group(how->real, steps, (char *)tile->output + index * real_bytes(how->real),
+                     tile->bypass_cache);
 }
 
 /* The structs come by value, so that no store can change them. */

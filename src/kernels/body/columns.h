@@ -4,7 +4,7 @@
 #include "kernels/body/doubles.h"
 
 STAGE void read_rows_of(qd_dtype dtype, qd_span span, float *values, int64_t stride) {
-    const int bytes = dtype == QD_F32 ? 4 : 2;
+    const int bytes = real_bytes(dtype);
     const char *data = span.input;
     for (int64_t row = 0; row < span.rows; row++, data += span.width * bytes, values += stride)
         for (int64_t index = 0; index < span.count; index += LANES) {

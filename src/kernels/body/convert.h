@@ -80,7 +80,7 @@ static void read_doubles(qd_dtype dtype, const void *data, int64_t first, int64_
 static void read_scales(qd_dtype dtype, const void *data, int64_t first, int64_t count, void *singles) {
     float *restrict values = singles;
     for (; dtype != QD_F64 && count >= LANES; count -= LANES) {
-        prefetch((uintptr_t)data + first * (dtype == QD_F32 ? 4 : 2) + QD_AHEAD / 4);
+        prefetch((uintptr_t)data + first * real_bytes(dtype) + QD_AHEAD / 4);
         store(values, load_reals(dtype, data, first));
         values += LANES;
         first += LANES;

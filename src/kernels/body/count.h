@@ -67,14 +67,13 @@ static void add_slots(const uint32_t *slots, int64_t count, qd_counters *counter
 
 STAGE void sort_as(qd_dtype dtype, bool sifts, const void *input, int64_t count, uint32_t fine_floor,
                    qd_sieve sieve, qd_sorted *sorted, qd_counters *counters) {
-    static const uint32_t numbers[QD_MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const words zero_slots = load_words(numbers) + QD_ZERO_SLOTS;
+    const words zero_slots = lane_numbers() + QD_ZERO_SLOTS;
     sorted_lanes lanes = {.before_least = splat_word(~SIGN), .most = splat_word(SIGN)};
     for (int64_t first = 0; first < count; first += QD_MAX_LANES)
 #pragma GCC unroll 4
         for (int64_t index = first; index < first + QD_MAX_LANES; index += LANES) {
             if (index == first)
-                prefetch((uintptr_t)input + index * (dtype == QD_F32 ? 4 : 2) + COUNTED_AHEAD);
+                prefetch((uintptr_t)input + index * real_bytes(dtype) + COUNTED_AHEAD);
             if (counters)
                 add_lanes(sorted->slots + index, counters);
             words bits = bits_of(load_reals(dtype, input, index));

@@ -102,13 +102,11 @@ STAGE void divide_by_usual(qd_profile profile, const parameters *group, floats *
     }
 }
 
-STAGE int64_t real_bytes_of(const qd_arithmetic *how) { return how->real == QD_F32 ? 4 : 2; }
-
 STAGE void load_quotients(const qd_arithmetic *how, sharing shared, bool is_usual, qd_tile *tile,
                           int64_t index, floats *values) {
     const parameters group = parameters_at(tile, shared, index);
-    fetch_beside(&tile->fetch, GROUP * (int)real_bytes_of(how));
-    load_real_group(how->real, (const char *)tile->input + index * real_bytes_of(how), values);
+    fetch_beside(&tile->fetch, GROUP * real_bytes(how->real));
+    load_real_group(how->real, (const char *)tile->input + index * real_bytes(how->real), values);
     if (is_usual)
         divide_by_usual(how->profile, &group, values);
     else

@@ -29,10 +29,9 @@ STAGE void gather_rising(const qd_spread *job, int64_t index) {
 }
 
 STAGE void gather_rows(const qd_spread *job, int64_t index) {
-    static const uint32_t numbers[QD_MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const int32_t *map = job->map + index;
     const int64_t first = as_index(map), second = map[LANES - 1] - (LANES - 1L);
-    const mask is_first = equal(load_words(map) - load_words(numbers), splat_word(map[0]));
+    const mask is_first = equal(load_words(map) - lane_numbers(), splat_word(map[0]));
     for (int array = 0; array < job->arrays; array++)
         store(job->values[array] + index * 4, choose(is_first, load(job->sources[array] + first * 4),
                                                      load(job->sources[array] + second * 4)));

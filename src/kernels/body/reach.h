@@ -224,7 +224,7 @@ STAGE reach_lanes reach_of_odd_blocks(const qd_span *span, int64_t first) {
 /* Returns how many blocks it took. */
 STAGE int64_t raise_short_blocks(qd_span span, qd_reach reach, int64_t block) {
     span.block = block;
-    span.nan_is_zero = false;
+    span.nan_is_zero = false; /* as the caller has checked; a constant removes a branch */
     uintptr_t fetched = span.fetch.next;
     const int64_t count = QD_MIN(span.count, span.width - span.column) / block / LANES * LANES;
     for (int64_t first = 0; first < count; first += LANES) {
@@ -259,7 +259,7 @@ STAGE void raise_blocks(const qd_span *span, qd_reach reach) {
 
 STAGE void raise_reach_of(qd_dtype dtype, bool symmetric, qd_span span, qd_reach reach) {
     span.dtype = dtype;
-    span.bytes = dtype == QD_F32 ? 4 : 2;
+    span.bytes = real_bytes(dtype);
     span.symmetric = symmetric;
     if (span.block == 1) {
         raise_columns(&span, reach);

@@ -20,7 +20,7 @@ static usual_rule usual_rule_of(const qd_range_rule *rule) {
         .terms = terms,
         .least = (float)(2 * greater(TFLITE_LEAST_WIDTH, terms.steps * least_scale)),
         .greatest = (float)lesser(terms.greatest_scale / 4, 0x1p100),
-        .scale_bytes = rule->scale_dtype == QD_F32 ? 4 : 2,
+        .scale_bytes = real_bytes(rule->scale_dtype),
         .zero_point_bytes = rule->storage.dtype == QD_I16 || rule->storage.dtype == QD_U16 ? 2 : 1,
     };
     usual.zero_point_of_zeros =

@@ -32,6 +32,11 @@ STAGE words load_words(const void *data) {
     return values;
 }
 
+STAGE words lane_numbers() {
+    static const uint32_t numbers[QD_MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load_words(numbers);
+}
+
 STAGE void store(void *data, floats values) { memcpy(data, &values, sizeof values); }
 STAGE words bits_of(floats values) { return load_words(&values); }
 STAGE floats from_bits(words bits) { return load(&bits); }
@@ -39,6 +44,9 @@ STAGE floats with_sign_of(floats source, floats magnitude) {
     return from_bits(bits_of(magnitude) | (bits_of(source) & SIGN));
 }
 STAGE floats without_nan(floats values) { return choose(either_is_nan(values, values), splat(0), values); }
+
+/* Of an f32, f16 or bf16. */
+STAGE int real_bytes(qd_dtype dtype) { return dtype == QD_F32 ? 4 : 2; }
 
 STAGE floats load_reals(qd_dtype dtype, const char *data, int64_t index) {
     if (dtype == QD_F32)
