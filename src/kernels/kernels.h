@@ -61,8 +61,7 @@ typedef struct {
     int shift;
     int64_t offset;
     qd_fetch fetch;
-    bool bypass_cache;       /* the output is large, and aligned to 16 bytes */
-    const void *reciprocals; /* of the scales, within quantize_blocks alone */
+    bool bypass_cache; /* the output is large, and aligned to 16 bytes */
     /* Where qd_takes_streams, further runs of `count` elements may be taken in turns with the first. Each
      * lies `stride` elements after the last, and has the scales of `scale_stride` elements after it. */
     int more_runs;
@@ -112,12 +111,16 @@ typedef struct {
     qd_dtype scale_dtype;
 } qd_range_rule;
 
+/* QD_STREAMS runs of `count` blocks, which start `stride` blocks apart. Both are multiples of QD_MAX_LANES.
+ */
 typedef struct {
+    const void *input;
     void *codes, *scales, *zero_points;
+    int64_t block, count, stride;
     bool has_zero_points; /* other than 0 */
     bool bypass_cache;    /* as for a tile */
     int64_t clipped;      /* is added to */
-} qd_blocks_output;
+} qd_block_runs;
 
 /* The kernels that exist in f32, for codes of up to 16 bits, and again in f64, for everything else. */
 typedef struct {
@@ -175,10 +178,10 @@ typedef struct {
     int64_t (*solve_usual)(const qd_range_rule *rule, qd_reach reach, int64_t count, void *scales,
                            void *zero_points, uintptr_t fetched);
 
-    /* solve_usual and then quantize, to integer codes of up to 8 bits, on consecutive blocks of 32, 64 or
-     * 128. It goes QD_GROUP blocks at a time, and returns how many of the `count` elements it took. */
-    int64_t (*quantize_blocks)(const qd_arithmetic *arithmetic, const qd_range_rule *rule, const void *input,
-                               int64_t count, int64_t block, qd_blocks_output *output);
+    /* solve_usual and then quantize, to integer codes of up to 8 bits, on blocks of 32, 64 or 128. Returns
+     * how many blocks of each run it took. */
+    int64_t (*quantize_blocks)(const qd_arithmetic *arithmetic, const qd_range_rule *rule,
+                               qd_block_runs *runs);
 
     /* The three steps of a round of the search. `sums` has QD_SUMS_OF_A_TRIAL entries for each trial. */
     void (*propose)(const qd_schedule *schedule, int round, qd_search *search);

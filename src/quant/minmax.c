@@ -255,27 +255,33 @@ bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetch
     return compute(slab, first, end, qd_layout_scale(layout, first), qd_layout_scale(layout, end), fetched);
 }
 
-int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, int64_t first, int64_t end,
-                               qd_tally *tally) {
-    const qd_plan *plan = slab->plan;
+bool qd_takes_one_pass(const qd_plan *plan, const qd_arithmetic *how) {
     const int64_t block = plan->layout.axes[0].block;
     const bool has_short_blocks = plan->layout.rank == 1 && (block == 32 || block == 64 || block == 128);
     const bool only_quantizes = plan->job.direction == QD_QUANTIZE && !plan->job.measure && !plan->searches;
-    if (!has_short_blocks || !only_quantizes || !may_be_usual(plan) || how->has_float_codes ||
-        how->code_bits > 8)
-        return first;
+    return has_short_blocks && only_quantizes && may_be_usual(plan) && !how->has_float_codes &&
+           how->code_bits <= 8;
+}
+
+int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, int64_t first, int64_t count,
+                               int64_t stride, qd_tally *tally) {
+    const qd_plan *plan = slab->plan;
+    const int64_t block = plan->layout.axes[0].block;
     const qd_range_rule rule = rule_of(plan);
-    char *codes = qd_slab_output(slab, first);
-    qd_blocks_output output = {codes,
-                               place_in(plan->params.scales, first / block),
-                               place_in(plan->params.zero_points, first / block),
-                               qd_has_zero_points(plan),
-                               qd_slab_bypasses_cache(slab, codes),
-                               tally->clipped};
-    const int64_t taken =
-        slab->kernels->quantize_blocks(how, &rule, qd_slab_input(slab, first), end - first, block, &output);
-    tally->clipped = output.clipped;
-    return first + taken;
+    qd_block_runs runs = {
+        .input = qd_slab_input(slab, first),
+        .codes = qd_slab_output(slab, first),
+        .scales = place_in(plan->params.scales, first / block),
+        .zero_points = place_in(plan->params.zero_points, first / block),
+        .block = block,
+        .count = count / block,
+        .stride = stride / block,
+        .has_zero_points = qd_has_zero_points(plan),
+        .bypass_cache = qd_slab_bypasses_cache(slab, qd_slab_output(slab, first)),
+    };
+    const int64_t taken = slab->kernels->quantize_blocks(how, &rule, &runs);
+    tally->clipped += runs.clipped;
+    return taken * block;
 }
 
 void qd_minmax_of_nothing(const qd_slab *slab) {

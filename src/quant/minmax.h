@@ -8,10 +8,13 @@
  * which what follows them has been asked for, and moves on; or else null. */
 bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetched);
 
-/* Does that and quantizes in the same pass, from `first` on, for as long as a kernel can. Returns where it
- * stopped. */
-int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, int64_t first, int64_t end,
-                               qd_tally *tally);
+/* Whether qd_minmax_and_quantize takes this job. */
+bool qd_takes_one_pass(const qd_plan *plan, const qd_arithmetic *how);
+
+/* Does that and quantizes in the same pass, on QD_STREAMS runs of `count` elements that start `stride` apart.
+ * Both are multiples of QD_MAX_LANES blocks. Returns how much of each run lies before an extreme range. */
+int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, int64_t first, int64_t count,
+                               int64_t stride, qd_tally *tally);
 
 /* Writes those of a tensor with no elements. */
 void qd_minmax_of_nothing(const qd_slab *slab);

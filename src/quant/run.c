@@ -70,10 +70,6 @@ static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int
     const int64_t first_scale = qd_layout_scale(&plan->layout, first);
     /* The last elements of some bands wait for the next ones, so that tiles stay whole groups. */
     for (int64_t computed = first; computed < end;) {
-        if (first == computed)
-            first = computed = qd_minmax_and_quantize(&job->slab, &job->how, first, end, tally);
-        if (computed == end)
-            break;
         const int64_t next = qd_plan_cut_after(plan, QD_MIN(computed + BANDS_AT_ONCE, end));
         const int64_t bytes = (int64_t)qd_dtype_bytes(plan->job.dtype, next - computed);
         const bool fits = bytes <= QD_CACHED_BYTES;
@@ -92,6 +88,21 @@ static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int
     return true;
 }
 
+/* Short blocks take one pass, but for the neighbours of an extreme range and a few at the end. */
+static bool run_short_bands(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
+    const qd_plan *plan = job->slab.plan;
+    const int64_t unit = plan->layout.axes[0].block * QD_MAX_LANES;
+    const int64_t length = qd_takes_one_pass(plan, &job->how) ? (end - first) / QD_STREAMS / unit * unit : 0;
+    for (int64_t done = 0, next; done < length; done = next) {
+        done += qd_minmax_and_quantize(&job->slab, &job->how, first + done, length - done, length, tally);
+        next = QD_MIN(done / unit * unit + BANDS_AT_ONCE, length);
+        for (int64_t start = first; start < first + QD_STREAMS * length; start += length)
+            if (!compute_and_apply(job, walk, start + done, start + next, tally))
+                return false;
+    }
+    return compute_and_apply(job, walk, first + QD_STREAMS * length, end, tally);
+}
+
 static void run_part(void *argument, size_t part) {
     task *job = argument;
     const qd_plan *plan = job->slab.plan;
@@ -102,8 +113,8 @@ static void run_part(void *argument, size_t part) {
     qd_walk_init(&walk, plan, job->tiling.precision);
     bool done;
     if (job->parts_compute_scales) {
-        done = compute_and_apply(job, &walk, qd_plan_cut_after(plan, first), qd_plan_cut_after(plan, end),
-                                 &tally);
+        done =
+            run_short_bands(job, &walk, qd_plan_cut_after(plan, first), qd_plan_cut_after(plan, end), &tally);
     } else {
         if (plan->computes_scales)
             qd_walk_confine(&walk, qd_layout_scale(&plan->layout, job->first),

@@ -217,6 +217,25 @@ START_TEST(a_zero_point_far_from_0_is_the_same_in_many_blocks) {
     ck_assert_int_eq(zero_points[0], 30002);
 }
 
+/* The reciprocal of the f32 below 2 is the hardest to round: 1 divided by it is only just above a half. */
+START_TEST(short_blocks_get_the_code_of_the_true_quotient) {
+    constexpr int BLOCKS = 64;
+    float values[BLOCKS][32] = {}, scales[BLOCKS];
+    int8_t codes[BLOCKS][32], zero_points[BLOCKS];
+    for (int block = 0; block < BLOCKS; block++) {
+        values[block][block % 32] = 1;
+        values[block][(block + 1) % 32] = nextafterf(2, 0);
+    }
+    const qd_scheme scheme = {qd_storage_integer(true, 2), .symmetric = true, .narrow_range = true,
+                              .granularity = QD_PER_AXIS};
+    const qd_job job = {QD_QUANTIZE, QD_F32, {2, {BLOCKS, 32}}, .scheme = &scheme};
+    ASSERT_OK(qd_plan_init(&plan, &job, &error));
+    qd_plan_bind(&plan, scales, zero_points);
+    ASSERT_OK(qd_plan_run(&plan, 0, plan.count, values, codes, nullptr, &tally, &error));
+    for (int block = 0; block < BLOCKS; block++)
+        ck_assert(scales[block] == nextafterf(2, 0) && codes[block][block % 32] == 1);
+}
+
 /* From 8 MiB of output on, stores bypass the cache. */
 START_TEST(a_large_output_is_that_of_its_halves) {
     const int bits = 4 << _i % 2;
@@ -286,6 +305,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_scheme_of_one_band_takes_two_passes_on_threads, 0, 2);
     tcase_add_loop_test(tests, a_search_of_one_mebibyte_is_shared_out, 0, 2);
     tcase_add_test(tests, a_zero_point_far_from_0_is_the_same_in_many_blocks);
+    tcase_add_test(tests, short_blocks_get_the_code_of_the_true_quotient);
     tcase_add_loop_test(tests, a_large_output_is_that_of_its_halves, 0, 4);
     tcase_add_loop_test(tests, a_large_output_of_rows_that_share_scales, 0, 2);
     tcase_add_test(tests, the_instruction_set_can_be_capped);

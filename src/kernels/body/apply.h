@@ -116,7 +116,7 @@ STAGE int64_t from_codes(sharing shared, qd_arithmetic how, qd_tile tile) {
 STAGE int64_t from_reals(qd_direction direction, sharing shared, qd_arithmetic how, qd_tile tile) {
     bounds limits = bounds_of(&how, SHIFTER_BITS);
     floats next[VECTORS];
-    load_quotients(&how, shared, false, &tile, 0, next);
+    load_quotients(&how, shared, &tile, 0, next);
     int64_t index = 0;
     do {
         const parameters group = parameters_at(&tile, shared, index);
@@ -126,7 +126,7 @@ STAGE int64_t from_reals(qd_direction direction, sharing shared, qd_arithmetic h
             return QD_BAD_INPUT;
         add_shifter(&how, values);
         if (__builtin_expect(index + GROUP < tile.count, 1))
-            load_quotients(&how, shared, false, &tile, index + GROUP, next);
+            load_quotients(&how, shared, &tile, index + GROUP, next);
         encode(&how, &group, &limits, values, codes);
         if (direction == QD_QUANTIZE)
             store_code_group(how.code_bits, codes, (char *)tile.output + (uint64_t)index * how.code_bits / 8,

@@ -12,13 +12,13 @@ typedef enum {
 
 /* Where a group's scales and zero points are. Each is loaded where it is used, to spare registers. */
 typedef struct {
-    const char *scales, *zero_points, *reciprocals;
+    const char *scales, *zero_points;
     bool are_shared; /* by the lanes of a vector */
     int64_t indexes[VECTORS];
 } parameters;
 
 STAGE parameters parameters_at(const qd_tile *tile, sharing shared, int64_t index) {
-    parameters group = {tile->scales, tile->zero_points, tile->reciprocals, shared != BY_NONE, {}};
+    parameters group = {tile->scales, tile->zero_points, shared != BY_NONE, {}};
     EACH (v)
         group.indexes[v] =
             group.are_shared
@@ -82,33 +82,10 @@ STAGE void divide(qd_profile profile, const parameters *group, floats *values) {
             values[v] /= scales_of(group, v);
 }
 
-/* For scales far from the ends of f32. The multipliers take half of the divider's work: a product with the
- * reciprocal, corrected once by its remainder, gives the code of the true quotient. A trial of every f32
- * significand as the scale, within 3 ulps of every tie up to 344.5, found no exception. */
-STAGE void divide_by_usual(qd_profile profile, const parameters *group, floats *values) {
-    if (profile == QD_TORCH) {
-        EACH (v)
-            values[v] *= from_bits(parameter(group, group->reciprocals, v));
-        return;
-    }
-    EACH (v) {
-        const floats scales = scales_of(group, v),
-                     inverse = from_bits(parameter(group, group->reciprocals, v));
-        const floats guess = values[v] * inverse;
-        if (v < VECTORS / 2)
-            values[v] /= scales;
-        else
-            values[v] = multiply_add(multiply_add(-guess, scales, values[v]), inverse, guess);
-    }
-}
-
-STAGE void load_quotients(const qd_arithmetic *how, sharing shared, bool is_usual, qd_tile *tile,
-                          int64_t index, floats *values) {
+STAGE void load_quotients(const qd_arithmetic *how, sharing shared, qd_tile *tile, int64_t index,
+                          floats *values) {
     const parameters group = parameters_at(tile, shared, index);
     fetch_beside(&tile->fetch, GROUP * real_bytes(how->real));
     load_real_group(how->real, (const char *)tile->input + index * real_bytes(how->real), values);
-    if (is_usual)
-        divide_by_usual(how->profile, &group, values);
-    else
-        divide(how->profile, &group, values);
+    divide(how->profile, &group, values);
 }

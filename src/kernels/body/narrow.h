@@ -50,47 +50,53 @@ STAGE narrow_group narrow_zero_points(int lane_bits, sharing shared, parameters 
     return narrowed(lane_bits, wide);
 }
 
+STAGE narrow_group with_zero_points(int lane_bits, sharing shared, parameters group, narrow_group codes) {
+    if (!group.zero_points)
+        return codes;
+    const narrow_group zero_points = narrow_zero_points(lane_bits, shared, group);
+    return (narrow_group){saturating_sum(lane_bits, codes.first, zero_points.first),
+                          saturating_sum(lane_bits, codes.second, zero_points.second)};
+}
+
 STAGE words clamped(int lane_bits, words codes, narrow_bounds limits, int64_t *kept_bytes) {
     const words within = narrow_minimum(lane_bits, narrow_maximum(lane_bits, codes, limits.min), limits.max);
     *kept_bytes += equal_bytes(lane_bits, within, codes);
     return within;
 }
 
-/* A group's divisions start before the last group is finished, since they take long to come back. A tile that
- * `is_usual` has scales as divide_by_usual wants them, and quotients that fit their lanes. */
-STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, narrow_bounds limits,
-                              qd_tile tile) {
+STAGE void store_narrow(const qd_arithmetic *how, narrow_bounds limits, narrow_group codes, char *output,
+                        bool bypass_cache, int64_t *kept_bytes) {
+    const words first = clamped(lane_bits_of(how), codes.first, limits, kept_bytes);
+    if (how->code_bits == 8) {
+        const words second = clamped(lane_bits_of(how), codes.second, limits, kept_bytes);
+        put(output, to_bytes(first & 0xff00ff, second & 0xff00ff), bypass_cache);
+    } else {
+        store_packed(how->code_bits, output, first, bypass_cache);
+    }
+}
+
+/* A group's divisions start before the last group is finished, since they take long to come back. */
+STAGE int64_t quantize_narrow(sharing shared, qd_arithmetic how, narrow_bounds limits, qd_tile tile) {
     const int lane_bits = lane_bits_of(&how);
     char *output = tile.output;
     int64_t index = 0, kept_bytes = 0;
     floats values[VECTORS];
-    load_quotients(&how, shared, is_usual, &tile, 0, values);
+    load_quotients(&how, shared, &tile, 0, values);
     do {
         narrow_group codes = nearest(&how, values);
         /* That is where a NaN ends up, and perhaps a huge value. */
-        if (__builtin_expect(!is_usual && any_is_lowest(lane_bits, codes), 0)) {
+        if (__builtin_expect(any_is_lowest(lane_bits, codes), 0)) {
             if (!admit_nans(how.nan_is_zero, values))
                 return QD_BAD_INPUT;
             EACH (v)
                 values[v] = from_bits(signed_minimum(bits_of(values[v]), bits_of(splat(INT16_MAX))));
             codes = nearest(&how, values);
         }
-        if (tile.zero_points) {
-            const narrow_group zero_points =
-                narrow_zero_points(lane_bits, shared, parameters_at(&tile, shared, index));
-            codes.first = saturating_sum(lane_bits, codes.first, zero_points.first);
-            codes.second = saturating_sum(lane_bits, codes.second, zero_points.second);
-        }
+        codes = with_zero_points(lane_bits, shared, parameters_at(&tile, shared, index), codes);
         index += GROUP;
         if (__builtin_expect(index < tile.count, 1))
-            load_quotients(&how, shared, is_usual, &tile, index, values);
-        const words first = clamped(lane_bits, codes.first, limits, &kept_bytes);
-        if (how.code_bits == 8) {
-            const words second = clamped(lane_bits, codes.second, limits, &kept_bytes);
-            put(output, to_bytes(first & 0xff00ff, second & 0xff00ff), tile.bypass_cache);
-        } else {
-            store_packed(how.code_bits, output, first, tile.bypass_cache);
-        }
+            load_quotients(&how, shared, &tile, index, values);
+        store_narrow(&how, limits, codes, output, tile.bypass_cache, &kept_bytes);
         output += GROUP * how.code_bits / 8;
     } while (index < tile.count);
     return tile.count - (kept_bytes >> lane_bits / 16);
@@ -100,7 +106,7 @@ STAGE int64_t quantize_narrow(sharing shared, bool is_usual, qd_arithmetic how, 
 STAGE int64_t quantize_in_turns(sharing shared, qd_arithmetic how, qd_tile tile) {
     const narrow_bounds limits = narrow_bounds_of(&how);
     if (!qd_takes_streams(&how))
-        return quantize_narrow(shared, false, how, limits, tile);
+        return quantize_narrow(shared, how, limits, tile);
     qd_tile turn = tile;
     int64_t clipped = 0;
     for (int64_t first = 0; first < tile.count; first += turn.count) {
@@ -111,7 +117,7 @@ STAGE int64_t quantize_in_turns(sharing shared, qd_arithmetic how, qd_tile tile)
             turn.output = (char *)tile.output + index / (8 / how.code_bits);
             turn.fetch.next = tile.fetch.next + index * sizeof(float);
             turn.offset = tile.offset + first + run * tile.scale_stride;
-            const int64_t found = quantize_narrow(shared, false, how, limits, turn);
+            const int64_t found = quantize_narrow(shared, how, limits, turn);
             if (found < 0)
                 return QD_BAD_INPUT;
             clipped += found;

@@ -6,7 +6,7 @@
 typedef struct {
     qd_range_rule rule;
     rule_terms terms;
-    float least, greatest; /* of a usual block's longer reach */
+    float least, greatest; /* of a usual block's longer reach; 2^70 keeps a reciprocal's rest normal */
     double scale_of_zeros, zero_point_of_zeros;
     int scale_bytes, zero_point_bytes;
 } usual_rule;
@@ -19,7 +19,7 @@ static usual_rule usual_rule_of(const qd_range_rule *rule) {
         .rule = *rule,
         .terms = terms,
         .least = (float)(2 * greater(TFLITE_LEAST_WIDTH, terms.steps * least_scale)),
-        .greatest = (float)lesser(terms.greatest_scale / 4, 0x1p100),
+        .greatest = (float)lesser(terms.greatest_scale / 4, 0x1p70),
         .scale_bytes = real_bytes(rule->scale_dtype),
         .zero_point_bytes = rule->storage.dtype == QD_I16 || rule->storage.dtype == QD_U16 ? 2 : 1,
     };
@@ -84,27 +84,34 @@ STAGE void solve_group(qd_profile profile, bool symmetric, rule_terms terms, con
         zero_points[v] = load_words(integers + v * LANES);
 }
 
+STAGE bool solve_if_usual(qd_profile profile, bool symmetric, const usual_rule *usual, const float *below,
+                          const float *above, floats *scales, words *zero_points) {
+    float raised_above[GROUP];
+    mask are_zeros[VECTORS];
+    if (!admit_group(usual, symmetric ? above : below, above, raised_above, are_zeros))
+        return false;
+    solve_group(profile, symmetric, usual->terms, symmetric ? raised_above : below, raised_above, scales,
+                zero_points);
+    const floats code_of_zeros = from_bits(splat_word((uint32_t)(int32_t)usual->zero_point_of_zeros));
+    EACH (v) {
+        scales[v] = choose(are_zeros[v], splat((float)usual->scale_of_zeros), scales[v]);
+        zero_points[v] = bits_of(choose(are_zeros[v], code_of_zeros, from_bits(zero_points[v])));
+    }
+    return true;
+}
+
 STAGE int64_t solve_groups(qd_profile profile, bool symmetric, const usual_rule *usual, qd_reach reach,
                            int64_t count, char *restrict scales, char *restrict zero_points,
                            uintptr_t fetched) {
-    const float *above = reach.above, *below = symmetric ? above : reach.below;
+    const float *below = reach.below, *above = reach.above;
     int64_t done = 0;
     for (; done + GROUP <= count; done += GROUP) {
-        float raised_above[GROUP];
-        mask are_zeros[VECTORS];
-        if (!admit_group(usual, below + done, above + done, raised_above, are_zeros))
-            break;
         for (int line = 0; fetched && line < GROUP * QD_FETCHED_PER_SCALE; line += CACHE_LINE)
             prefetch(fetched + done * QD_FETCHED_PER_SCALE + line);
         floats values[VECTORS];
         words codes[VECTORS];
-        solve_group(profile, symmetric, usual->terms, symmetric ? raised_above : below + done, raised_above,
-                    values, codes);
-        const floats code_of_zeros = from_bits(splat_word((uint32_t)(int32_t)usual->zero_point_of_zeros));
-        EACH (v) {
-            values[v] = choose(are_zeros[v], splat((float)usual->scale_of_zeros), values[v]);
-            codes[v] = bits_of(choose(are_zeros[v], code_of_zeros, from_bits(codes[v])));
-        }
+        if (!solve_if_usual(profile, symmetric, usual, below + done, above + done, values, codes))
+            break;
         store_real_group(usual->rule.scale_dtype, values, scales + done * usual->scale_bytes, false);
         store_code_group(usual->zero_point_bytes * 8, codes, zero_points + done * usual->zero_point_bytes,
                          false);
@@ -112,19 +119,14 @@ STAGE int64_t solve_groups(qd_profile profile, bool symmetric, const usual_rule 
     return done;
 }
 
-static int64_t solve_by(const usual_rule *usual, qd_reach reach, int64_t count, void *scales,
-                        void *zero_points, uintptr_t fetched) {
-    int64_t solved = 0;
-    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, usual->rule.profile)
-        AS_CONSTANT (symmetric, false, true, usual->rule.symmetric)
-            solved = solve_groups(profile, symmetric, usual, reach, count, scales, zero_points, fetched);
-    return solved;
-}
-
 static int64_t solve_usual(const qd_range_rule *rule, qd_reach reach, int64_t count, void *scales,
                            void *zero_points, uintptr_t fetched) {
     if (count < GROUP)
         return 0;
     const usual_rule usual = usual_rule_of(rule);
-    return solve_by(&usual, reach, count, scales, zero_points, fetched);
+    int64_t solved = 0;
+    AS_CONSTANT (profile, QD_ONNX, QD_PROFILE_COUNT - 1, rule->profile)
+        AS_CONSTANT (symmetric, false, true, rule->symmetric)
+            solved = solve_groups(profile, symmetric, &usual, reach, count, scales, zero_points, fetched);
+    return solved;
 }

@@ -98,10 +98,20 @@ static inline words to_bytes(words a, words b) {
     return (words)_mm256_permutevar8x32_epi32(packed, (__m256i)order);
 }
 
+static inline __m256i join_pairs(int bits, words bytes) {
+    return _mm256_maddubs_epi16((__m256i)(bytes & ((1U << bits) - 1) * 0x1010101),
+                                _mm256_set1_epi16((short)(0x100 << bits | 1)));
+}
+
+static inline words to_nibbles(words a, words b) {
+    const __m128i order = _mm_setr_epi8(0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15);
+    const __m256i joined = _mm256_packus_epi16(join_pairs(4, a), join_pairs(4, b));
+    return (words)_mm256_shuffle_epi8(_mm256_permute4x64_epi64(joined, _MM_SHUFFLE(3, 1, 2, 0)),
+                                      _mm256_setr_m128i(order, order));
+}
+
 static inline void store_packed(int bits, void *data, words bytes, bool bypass_cache) {
-    __m256i joined = _mm256_maddubs_epi16((__m256i)(bytes & ((1U << bits) - 1) * 0x1010101),
-                                          _mm256_set1_epi16((short)(0x100 << bits | 1)));
-    joined = _mm256_packus_epi16(joined, joined);
+    const __m256i joined = _mm256_packus_epi16(join_pairs(bits, bytes), join_pairs(bits, bytes));
     const __m128i pairs =
         _mm_unpacklo_epi16(_mm256_castsi256_si128(joined), _mm256_extracti128_si256(joined, 1));
     if (bits == 4 && bypass_cache) {

@@ -112,9 +112,18 @@ static inline words to_bytes(words a, words b) {
     return (words)in_order(_mm512_packus_epi16((__m512i)a, (__m512i)b));
 }
 
+static inline __m512i join_pairs(int bits, words bytes) {
+    return _mm512_maddubs_epi16(in_order((__m512i)(bytes & ((1U << bits) - 1) * 0x1010101)),
+                                _mm512_set1_epi16((short)(0x100 << bits | 1)));
+}
+
+static inline words to_nibbles(words a, words b) {
+    return (words)_mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0),
+                                           _mm512_packus_epi16(join_pairs(4, a), join_pairs(4, b)));
+}
+
 static inline void store_packed(int bits, void *data, words bytes, bool bypass_cache) {
-    const __m512i pairs = _mm512_maddubs_epi16(in_order((__m512i)(bytes & ((1U << bits) - 1) * 0x1010101)),
-                                               _mm512_set1_epi16((short)(0x100 << bits | 1)));
+    const __m512i pairs = join_pairs(bits, bytes);
     if (bits == 2) {
         _mm_storeu_si128(data, _mm512_cvtepi32_epi8(_mm512_madd_epi16(pairs, _mm512_set1_epi32(0x100001))));
         return;

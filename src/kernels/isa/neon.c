@@ -83,13 +83,17 @@ static inline words saturate(int bits, words a, words b) {
 }
 static inline words to_bytes(words a, words b) { return (words)vuzp1q_u8((uint8x16_t)a, (uint8x16_t)b); }
 
-static inline uint8x16_t join_pairs(int bits, uint8x16_t bytes) {
-    return (vuzp1q_u8(bytes, bytes) & (uint8_t)((1 << bits) - 1)) | vuzp2q_u8(bytes, bytes) << bits;
+static inline words join_pairs(int bits, words a, words b) {
+    const uint8x16_t first = (uint8x16_t)a, second = (uint8x16_t)b;
+    return (words)((vuzp1q_u8(first, second) & (uint8_t)((1 << bits) - 1)) | vuzp2q_u8(first, second)
+                                                                                 << bits);
 }
 
+static inline words to_nibbles(words a, words b) { return join_pairs(4, a, b); }
+
 static inline void store_packed(int bits, void *data, words bytes, bool) {
-    const uint8x16_t pairs = join_pairs(bits, (uint8x16_t)bytes);
-    const uint8x16_t packed = bits == 4 ? pairs : join_pairs(4, pairs);
+    const words pairs = join_pairs(bits, bytes, bytes);
+    const words packed = bits == 4 ? pairs : to_nibbles(pairs, pairs);
     memcpy(data, &packed, (size_t)bits * LANES / 2);
 }
 

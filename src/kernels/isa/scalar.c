@@ -73,7 +73,7 @@ static inline words load_packed(int bits, const uint8_t *data, int vector) {
     return (words)data[vector * bits / 8] << (32 - bits - vector * bits % 8);
 }
 
-/* From here to store_packed, a vector is cut into signed lanes of 8 or 16 `bits`. */
+/* From here to to_nibbles, a vector is cut into signed lanes of 8 or 16 `bits`. */
 #define EACH_NARROW(bits, at) _Pragma("GCC unroll 4") for (int(at) = 0; (at) < 32; (at) += (bits))
 
 static inline int32_t lane(int bits, words a, int at) {
@@ -114,7 +114,7 @@ static inline int equal_bytes(int bits, words a, words b) {
     return count;
 }
 
-/* The lanes of `a` and `b`, which are twice as wide, in any order that to_bytes and store_packed put right.
+/* The lanes of `a` and `b`, which are twice as wide, in any order that the next three put right.
  */
 static inline words saturate(int bits, words a, words b) {
     RETURN_LANES(bits, saturated(bits, lane(2 * bits, at < 16 ? a : b, at % 16 * 2)));
@@ -129,6 +129,14 @@ static inline void store_packed(int bits, void *data, words bytes, bool) {
     EACH_NARROW (8, at)
         packed |= as_lane(bits, lane(8, bytes, at), at / 8 * bits);
     memcpy(data, &packed, (size_t)bits / 2);
+}
+
+/* What store_packed makes of the low 4 bits of `a`, and then of `b`. */
+static inline words to_nibbles(words a, words b) {
+    uint16_t first, second;
+    store_packed(4, &first, a, false);
+    store_packed(4, &second, b, false);
+    return first | (words)second << 16;
 }
 
 /* A half of each lane, or each lane as an f16, side by side in one vector. */

@@ -109,7 +109,7 @@ static void choose_matrix(sample *s, int64_t rows, int64_t width, qd_shape block
 }
 
 static void choose_groups(sample *s) {
-    const int64_t block = PICK(s, int64_t, 32, 32, 64, 128), rows = between(s, 1, 40);
+    const int64_t block = PICK(s, int64_t, 32, 32, 64, 128), rows = between(s, 1, one_in(s, 8) ? 500 : 60);
     s->job.direction = QD_QUANTIZE;
     s->job.measure = false;
     choose_matrix(s, rows, block * between(s, 4, 8), (qd_shape){2, {1, block}});
@@ -217,15 +217,15 @@ static void choose_codes(sample *s, const qd_storage *type) {
     }
 }
 
-/* Each block gets a size of its own, and maybe values of one sign, or none but zeros. Or all are of about one
- * size, since a kernel may pick its way for many blocks together. */
+/* Each block gets a size of its own, and maybe values of one sign, or none but zeros. Or nearly all are of
+ * about one size, since a kernel may pick its way for many blocks together. */
 static void choose_values_for_scheme(sample *s) {
     const bool extreme = one_in(s, 4), on_a_grid = one_in(s, 3);
     const double common = one_in(s, 2) ? ldexp(1, (int)between(s, -30, s->job.dtype == QD_F16 ? 15 : 20)) : 0;
     for (int64_t i = 0; i < s->params.count; i++) {
         s->scales[i] = one_in(s, common ? 500 : 30) ? 0
-                       : common                     ? common * (1 + fraction(s) / 2)
-                                                    : any_magnitude(s, s->job.dtype, extreme);
+                       : common && !one_in(s, 1000) ? common * (1 + fraction(s) / 2)
+                                                    : any_magnitude(s, s->job.dtype, extreme || common);
         s->zero_points[i] = PICK(s, double, 0, 0, 0, 1, -1);
     }
     for (int64_t i = 0; i < s->count; i++) {
