@@ -151,6 +151,8 @@ STAGE int64_t quantize_batches(qd_arithmetic how, const usual_rule *usual, qd_sp
         reach_some(span, run * runs->stride, &batch, run * LANES);
     int64_t first = 0, clipped = 0;
     for (; first < count && solve_batch(usual, runs, first, &batch); first += LANES) {
+        qd_tile early = tile; /* solving has left memory idle */
+        fetch_quarter(how.real, &early);
 #pragma GCC unroll 1
         for (int64_t place = 0; place < GROUP; place += LANES) {
             span.input = tile.input;

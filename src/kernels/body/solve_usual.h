@@ -1,6 +1,7 @@
 /* The rules of solve.h in f32, for a GROUP of blocks whose ranges are all ordinary or 0. */
 #pragma once
 
+#include "kernels/body/divide.h"
 #include "kernels/body/solve.h"
 
 typedef struct {
@@ -28,20 +29,18 @@ static usual_rule usual_rule_of(const qd_range_rule *rule) {
     return usual;
 }
 
-/* Copies `above` with a usual reach in the place of a block of zeros. Returns false if some other is not
- * usual. */
-STAGE bool admit_group(const usual_rule *usual, const float *below, const float *above, float *raised_above,
-                       mask *are_zeros) {
-    const words least = bits_of(splat(usual->least)), greatest = bits_of(splat(usual->greatest));
-    words outside = {};
-    EACH (v) {
-        const words longer = signed_maximum(load_words(below + v * LANES), load_words(above + v * LANES));
-        are_zeros[v] = equal(longer, splat_word(0));
-        outside |= (bits_of(choose(are_zeros[v], from_bits(least), from_bits(longer))) - least) |
-                   (greatest - longer);
-        store(raised_above + v * LANES, choose(are_zeros[v], from_bits(least), load(above + v * LANES)));
-    }
-    return !any_bit(outside, splat_word(SIGN));
+STAGE bool are_usual(const usual_rule *usual, const float *below, const float *above) {
+    words longer[VECTORS];
+    EACH (v)
+        longer[v] = signed_maximum(load_words(below + v * LANES), load_words(above + v * LANES));
+    const words least =
+        signed_minimum(signed_minimum(longer[0], longer[1]), signed_minimum(longer[2], longer[3]));
+    return !any(exceeds(bits_of(splat(usual->least)), least),
+                exceeds(greatest_of(longer), bits_of(splat(usual->greatest))));
+}
+
+STAGE mask are_zeros(const float *below, const float *above, int64_t v) {
+    return equal(load_words(below + v * LANES) | load_words(above + v * LANES), splat_word(0));
 }
 
 /* Every profile's zero point is the code nearest to where 0 falls. They part only near a tie, so an f32 tells
@@ -84,19 +83,28 @@ STAGE void solve_group(qd_profile profile, bool symmetric, rule_terms terms, con
         zero_points[v] = load_words(integers + v * LANES);
 }
 
+/* A block of zeros is solved with a usual reach in its place, and then mended. */
 STAGE bool solve_if_usual(qd_profile profile, bool symmetric, const usual_rule *usual, const float *below,
                           const float *above, floats *scales, words *zero_points) {
-    float raised_above[GROUP];
-    mask are_zeros[VECTORS];
-    if (!admit_group(usual, symmetric ? above : below, above, raised_above, are_zeros))
-        return false;
-    solve_group(profile, symmetric, usual->terms, symmetric ? raised_above : below, raised_above, scales,
-                zero_points);
-    const floats code_of_zeros = from_bits(splat_word((uint32_t)(int32_t)usual->zero_point_of_zeros));
-    EACH (v) {
-        scales[v] = choose(are_zeros[v], splat((float)usual->scale_of_zeros), scales[v]);
-        zero_points[v] = bits_of(choose(are_zeros[v], code_of_zeros, from_bits(zero_points[v])));
+    below = symmetric ? above : below;
+    float raised[GROUP];
+    memcpy(raised, above, sizeof raised);
+    const bool needs_mending = !are_usual(usual, below, above);
+    if (__builtin_expect(needs_mending, 0)) {
+        EACH (v)
+            store(raised + v * LANES,
+                  choose(are_zeros(below, above, v), splat(usual->least), load(above + v * LANES)));
+        if (!are_usual(usual, below, raised))
+            return false;
     }
+    solve_group(profile, symmetric, usual->terms, symmetric ? raised : below, raised, scales, zero_points);
+    if (__builtin_expect(needs_mending, 0))
+        EACH (v) {
+            const mask zeros = are_zeros(below, above, v);
+            const words code = splat_word((uint32_t)(int32_t)usual->zero_point_of_zeros);
+            scales[v] = choose(zeros, splat((float)usual->scale_of_zeros), scales[v]);
+            zero_points[v] = bits_of(choose(zeros, from_bits(code), from_bits(zero_points[v])));
+        }
     return true;
 }
 
