@@ -3,16 +3,19 @@
 Row S4 is a bare request on tensors in shared memory, beside the kernel alone.
 
 The daemon has one worker, and each call includes making the arrays that it returns. K7 and K10 take ordinary
-arrays to a Unix socket: once with the default client, which copies them into shared memory, and once with
-every byte sent. K3, K6 and K8 take arrays from `client.empty`.
+arrays to a Unix socket: with the default client, which copies them into shared memory; with that copy held
+to one thread; and with every byte sent. K3, K6 and K8 take arrays from `client.empty`.
 QUANTD_BENCH_GGML names a prefix that holds llama.cpp's libraries. Without it, K7 is left out.
 """
 
 import argparse
 import ctypes
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import quantd
@@ -23,13 +26,25 @@ from servers import quantd as daemon_command
 from table import in_turns, print_faster, print_within, require, seconds
 
 TARGET = 1.5
+DEFAULT = "Unix socket"
+Ways = dict[str, Callable[[], Any]]
 
 
-def compare(row: str, rounds: int, ours: dict[str, Call], peers: dict[str, Call]) -> None:
+def compare(row: str, rounds: int, ours: Ways, peers: dict[str, Call]) -> None:
     medians = in_turns(rounds, *(partial(seconds, call) for call in (*ours.values(), *peers.values())))
     theirs, peer = min(zip(medians[len(ours) :], peers, strict=True))
     for way, mine in zip(ours, medians, strict=False):
         print_faster(f"S5 {row}, {way}", mine, peer, theirs, TARGET)
+
+
+def each_way(clients: dict[str, quantd.Client], call: Callable[[quantd.Client], Any]) -> Ways:
+    ways: Ways = {way: partial(call, client) for way, client in clients.items()}
+
+    def on_one_thread() -> Any:
+        with mock.patch("quantd._copy.MOST_THREADS", 1):
+            return ways[DEFAULT]()
+
+    return ways | {"copied on one thread": on_one_thread}
 
 
 def four_bit_blocks(clients: dict[str, quantd.Client], rounds: int, job: Job) -> None:
@@ -37,21 +52,21 @@ def four_bit_blocks(clients: dict[str, quantd.Client], rounds: int, job: Job) ->
         return
     scheme = quantd.Scheme("i4", symmetric=True, block_size=32, scale_dtype="f16")  # as Q4_0 is
     values = job.input.reshape(job.work.shape)
-    ours = {way: partial(each.quantize, values, scheme=scheme, packed=True) for way, each in clients.items()}
+    ours = each_way(clients, lambda client: client.quantize(values, scheme=scheme, packed=True))
     for call in ours.values():
         require(call().data.tobytes() == job.output.tobytes(), "the client and the kernel differ on K7")
-    compare("K7", rounds, dict(ours), {"ggml Q4_0": theirs})
+    compare("K7", rounds, ours, {"ggml Q4_0": theirs})
 
 
 def observing(clients: dict[str, quantd.Client], rounds: int, kind: str, values: Array) -> None:
     theirs = partial(count_top_halves, values)
-    ours = {way: partial(each.observe, kind, {"x": values}) for way, each in clients.items()}
+    ours = each_way(clients, lambda client: client.observe(kind, {"x": values}))
     counts = theirs()
     for call in ours.values():
         (summary,) = call().tensors
         expected = counts.sum(), counts[0] + counts[1 << 15], values.max()
         require((summary.count, summary.zeros, summary.max) == expected, f"the counts of {kind} data differ")
-    compare(f"K10, {kind} data", rounds, dict(ours), {"np.bincount": theirs})
+    compare(f"K10, {kind} data", rounds, ours, {"np.bincount": theirs})
 
 
 def in_shared_memory(client: quantd.Client, rounds: int, shim: ctypes.CDLL, name: str) -> None:
@@ -94,7 +109,7 @@ def main() -> None:
     shim, _ = load_shim(arguments.build.resolve(), None)
     with serve(*daemon_command(arguments.build.resolve()), "--workers", "1") as server:
         client = quantd.Client(url := f"unix:{server.unix}")
-        clients = {"Unix socket": client, "with shared_memory=0": quantd.Client(url, shared_memory=0)}
+        clients = {DEFAULT: client, "with shared_memory=0": quantd.Client(url, shared_memory=0)}
         beside_the_kernel(client, server, arguments.rounds, Job(shim, Work()))
         job = Job(shim, GROUPS)
         four_bit_blocks(clients, arguments.rounds, job)

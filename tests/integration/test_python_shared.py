@@ -5,6 +5,8 @@ import gc
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -106,6 +108,27 @@ def test_other_arrays_are_copied_in_whatever_their_layout(local, client, name):
     assert local.quantize(tensors | {"ids": np.arange(3)}, model=name)["ids"].data.tolist() == [0, 1, 2]
     with pytest.raises(quantd.NotFound, match="model"):
         local.quantize(x, model="absent")
+
+
+def test_large_arrays_are_copied_whole_by_several_threads(local, client):
+    x = np.tile(X, (3, 1))
+    short_axes = np.resize(x, (2,) * 6 + (3, 16411))
+    for array in (x, x.T, x[::-1], x.astype(">f4"), np.broadcast_to(X, (3, *X.shape)), x[None], short_axes):
+        same(local.fake_quantize(array, scheme={}).data, client.fake_quantize(array, scheme={}).data)
+    assert max(local.sent) < 2000
+
+
+def test_a_large_array_is_copied_while_python_exits(host):
+    program = f"""
+import atexit, numpy, quantd
+client = quantd.Client({host.unix!r})
+ones = numpy.ones(1 << 22, "f4")
+client.quantize(ones * 0, params={{"scales": [1]}})
+atexit.register(lambda: print(client.quantize(ones, params={{"scales": [1]}}).data.sum()))
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert (output.stdout, output.stderr) == (f"{1 << 22}\n", "")
 
 
 def test_an_array_that_lies_there_is_not_copied(host, name):

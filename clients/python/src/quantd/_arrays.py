@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quantd._copy import copy_on_threads
+
 
 class Dtype(NamedTuple):
     name: str  # quantd's
@@ -101,7 +103,7 @@ def copy_to(memory: np.ndarray[Any, Any], array: Any) -> Any:
     if _is_torch(array):
         return view(memory, dtype_of(array), array.shape, "cpu").copy_(array.detach())
     copy = memory.view(array.dtype.newbyteorder("=")).reshape(array.shape)
-    copy[...] = array
+    copy_on_threads(copy, array)
     return copy
 
 
