@@ -108,7 +108,7 @@ qd_code qd_solve_selection(const qd_reading *reading, const qd_goal *goal, qd_ar
     QD_TRY(qd_summaries_visit(reading, &(qd_visitor){solve_tensor, keep_solution, &state}, arena, error));
     const size_t unsolved = state.unsolved.count;
     QD_TRY(qd_faults_finish(&state.unsolved, QD_FAILED_PRECONDITION, error,
-                            "%zu tensor%s cannot be solved; list the others in names", unsolved,
+                            "%zu tensor%s cannot be solved; name only those that can", unsolved,
                             unsolved == 1 ? "" : "s"));
     QD_TRY(qd_buffer_finish(&state.tensors, error));
     reply->tensors = (Quantd__V1__SolvedTensor **)state.tensors.data;

@@ -277,7 +277,7 @@ int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, in
         .count = count / block,
         .stride = stride / block,
         .has_zero_points = qd_has_zero_points(plan),
-        .bypass_cache = qd_slab_bypasses_cache(slab, qd_slab_output(slab, first)),
+        .bypass_cache = qd_slab_bypasses_cache(slab, first, stride),
     };
     const int64_t taken = slab->kernels->quantize_blocks(how, &rule, &runs);
     tally->clipped += runs.clipped;

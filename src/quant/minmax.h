@@ -11,8 +11,9 @@ bool qd_minmax(const qd_slab *slab, int64_t first, int64_t end, uintptr_t *fetch
 /* Whether qd_minmax_and_quantize takes this job. */
 bool qd_takes_one_pass(const qd_plan *plan, const qd_arithmetic *how);
 
-/* Does that and quantizes in the same pass, on QD_STREAMS runs of `count` elements that start `stride` apart.
- * Both are multiples of QD_MAX_LANES blocks. Returns how much of each run lies before an extreme range. */
+/* qd_minmax and quantizing in one pass, on QD_STREAMS runs of `count` elements that start `stride` apart.
+ * Both are multiples of QD_MAX_LANES blocks. Returns how much of each run it took: it stops before an extreme
+ * range in any of them, and plain C takes nothing. */
 int64_t qd_minmax_and_quantize(const qd_slab *slab, const qd_arithmetic *how, int64_t first, int64_t count,
                                int64_t stride, qd_tally *tally);
 

@@ -18,7 +18,7 @@ qd_code qd_profile_parse(const char *name, qd_profile *profile, qd_error *error)
             *profile = candidate;
             return QD_OK;
         }
-    return qd_invalid(error, "profile is \"%.64s\"; it must be onnx, torch or tflite, or onnx-1.31", name);
+    return qd_invalid(error, "profile is \"%.64s\"; it must be onnx, onnx-1.31, torch or tflite", name);
 }
 
 const char *qd_profile_name(qd_profile profile) {

@@ -88,14 +88,14 @@ static bool compute_and_apply(const task *job, qd_walk *walk, int64_t first, int
     return true;
 }
 
-/* Short blocks take one pass, but for the neighbours of an extreme range and a few at the end. */
+/* Short blocks take one pass. Where that stops, the next BANDS_AT_ONCE elements of every run take two. */
 static bool run_short_bands(const task *job, qd_walk *walk, int64_t first, int64_t end, qd_tally *tally) {
     const qd_plan *plan = job->slab.plan;
     const int64_t unit = plan->layout.axes[0].block * QD_MAX_LANES;
     const int64_t length = qd_takes_one_pass(plan, &job->how) ? (end - first) / QD_STREAMS / unit * unit : 0;
     for (int64_t done = 0, next; done < length; done = next) {
         done += qd_minmax_and_quantize(&job->slab, &job->how, first + done, length - done, length, tally);
-        next = QD_MIN(done / unit * unit + BANDS_AT_ONCE, length);
+        next = QD_MIN((done + BANDS_AT_ONCE) / unit * unit, length);
         for (int64_t start = first; start < first + QD_STREAMS * length; start += length)
             if (!compute_and_apply(job, walk, start + done, start + next, tally))
                 return false;

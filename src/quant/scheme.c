@@ -57,6 +57,9 @@ qd_code qd_scheme_params(const qd_scheme *scheme, qd_profile profile, qd_dtype d
         .zero_points.dtype = qd_traits(codes)->is_float ? QD_I8 : codes,
     };
     params->storage.min += is_narrow(scheme, profile);
+    if (params->storage.min == params->storage.max)
+        return qd_invalid(error,
+                          "a symmetric scheme of this profile gives up the lowest code, and so needs three");
     if (scheme->granularity == QD_SUB_CHANNEL)
         return lay_out_blocks(scheme, shape, params, error);
     if (scheme->granularity == QD_PER_AXIS) {

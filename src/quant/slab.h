@@ -25,8 +25,13 @@ static inline char *qd_slab_output(const qd_slab *slab, int64_t index) {
     return slab->output + qd_dtype_bytes(slab->plan->output_dtype, index - slab->first);
 }
 
-static inline bool qd_slab_bypasses_cache(const qd_slab *slab, const char *output) {
-    return slab->bypass_cache && (uintptr_t)output % 16 == 0;
+/* For output from `first` on, and in further runs `stride` elements apart, unless that is 0. Runs that take
+ * turns must each write whole lines: a part of one goes to memory alone, which is slower than the cache. */
+static inline bool qd_slab_bypasses_cache(const qd_slab *slab, int64_t first, int64_t stride) {
+    return slab->bypass_cache &&
+           ((uintptr_t)qd_slab_output(slab, first) | (uintptr_t)qd_slab_output(slab, first + stride)) %
+                   (stride ? 64 : 16) ==
+               0;
 }
 
 /* Parts depend on the work alone, so that sums do not depend on the threads. */

@@ -59,9 +59,7 @@ bool qd_apply_tile(const qd_tiling *job, int64_t first, qd_tile *tile, qd_tally 
     const qd_slab *slab = job->slab;
     tile->input = qd_slab_input(slab, first);
     tile->output = qd_slab_output(slab, first);
-    tile->bypass_cache =
-        qd_slab_bypasses_cache(slab, tile->output) &&
-        (!tile->more_runs || qd_slab_bypasses_cache(slab, qd_slab_output(slab, first + tile->stride)));
+    tile->bypass_cache = qd_slab_bypasses_cache(slab, first, tile->more_runs ? tile->stride : 0);
     return tile->count < QD_GROUP ? apply_last_tile(job, tile, tally) : apply_groups(job, tile, tally);
 }
 

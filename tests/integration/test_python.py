@@ -196,6 +196,7 @@ def test_mistakes_are_named(client):
         (lambda: client.dequantize(X, params={"scales": [1]}), quantd.InvalidArgument, "only codes"),
         (lambda: client.dequantize(client.fake_quantize(X, scheme={})), quantd.InvalidArgument, "only codes"),
         (lambda: client.quantize(X.astype("c8"), scheme={}), TypeError, "complex64"),
+        (lambda: client.observe("masked", {"x": np.ma.masked_greater(X, 0)}), TypeError, "masked elements"),
         (lambda: client.quantize(X * np.nan, name="w", scheme={}), quantd.InvalidArgument, '"w".*NaN'),
         (lambda: client.quantize(X, scheme={"axes": 0}), quantd.InvalidArgument, "axes"),
         (lambda: client.quantize(X, sceme={}), quantd.InvalidArgument, "sceme"),

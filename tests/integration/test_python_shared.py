@@ -9,6 +9,7 @@ import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -113,22 +114,38 @@ def test_other_arrays_are_copied_in_whatever_their_layout(local, client, name):
 def test_large_arrays_are_copied_whole_by_several_threads(local, client):
     x = np.tile(X, (3, 1))
     short_axes = np.resize(x, (2,) * 6 + (3, 16411))
-    for array in (x, x.T, x[::-1], x.astype(">f4"), np.broadcast_to(X, (3, *X.shape)), x[None], short_axes):
+    for array in (x, x.T, x[::-1], x.astype(">f4"), np.broadcast_to(X, (3, *X.shape)), x[None, ::-1], short_axes):
         same(local.fake_quantize(array, scheme={}).data, client.fake_quantize(array, scheme={}).data)
     assert max(local.sent) < 2000
 
 
-def test_a_large_array_is_copied_while_python_exits(host):
-    program = f"""
-import atexit, numpy, quantd
-client = quantd.Client({host.unix!r})
-ones = numpy.ones(1 << 22, "f4")
-client.quantize(ones * 0, params={{"scales": [1]}})
-atexit.register(lambda: print(client.quantize(ones, params={{"scales": [1]}}).data.sum()))
+def test_a_large_array_is_copied_while_python_exits():
+    program = """
+import numpy, os
+from quantd._copy import copy_on_threads
+
+class Last:
+    def __del__(self, copy=copy_on_threads, write=os.write, x=numpy.ones((2, 1 << 22))):
+        x[0] = 0
+        copy(x[0], x[1])
+        write(1, b"%d" % (x[0].tobytes() == x[1].tobytes()))
+
+last = Last()
 """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    output = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
-    assert (output.stdout, output.stderr) == (f"{1 << 22}\n", "")
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=60)
+    assert output == b"1"
+
+
+def test_a_copy_is_whole_without_threads_and_raises_what_a_thread_meets(local, monkeypatch):
+    ones = np.ones(4 * MIB, np.float32)
+    local.quantize(ones * 0, **ONE)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
+    with mock.patch("threading.Thread.start", side_effect=RuntimeError) as start:
+        assert local.quantize(ones, **ONE).data.all()
+    assert start.called
+    with mock.patch("numpy.copyto", side_effect=[None, None, None, MemoryError]), pytest.raises(MemoryError):
+        local.quantize(ones, **ONE)
 
 
 def test_an_array_that_lies_there_is_not_copied(host, name):

@@ -217,23 +217,43 @@ START_TEST(a_zero_point_far_from_0_is_the_same_in_many_blocks) {
     ck_assert_int_eq(zero_points[0], 30002);
 }
 
-/* The reciprocal of the f32 below 2 is the hardest to round: 1 divided by it is only just above a half. */
+START_TEST(a_scheme_keeps_two_codes) {
+    qd_scheme scheme = {qd_storage_integer(true, 4), .symmetric = true};
+    ASSERT_OK(qd_storage_bound(&scheme.storage, 0, 1, &error));
+    qd_job job = {QD_QUANTIZE, QD_F32, {1, {4}}, .scheme = &scheme, .profile = QD_TFLITE};
+    ASSERT_FAILS(qd_plan_init(&plan, &job, &error), QD_INVALID_ARGUMENT, "gives up the lowest code");
+    job.profile = QD_TORCH;
+    ASSERT_OK(qd_plan_init(&plan, &job, &error));
+}
+
+/* A quotient comes nearest to where f32 rounds it onto a tie if its scale ends in about 14 equal bits. */
 START_TEST(short_blocks_get_the_code_of_the_true_quotient) {
-    constexpr int BLOCKS = 64;
-    float values[BLOCKS][32] = {}, scales[BLOCKS];
-    int8_t codes[BLOCKS][32], zero_points[BLOCKS];
+    constexpr int STEPS = 128;
+    constexpr int BLOCKS = 512 * 5 * 3;
+    static float values[BLOCKS][STEPS], scales[BLOCKS];
+    static uint8_t codes[BLOCKS][STEPS], zero_points[BLOCKS];
     for (int block = 0; block < BLOCKS; block++) {
-        values[block][block % 32] = 1;
-        values[block][(block + 1) % 32] = nextafterf(2, 0);
+        const float scale = ldexpf((float)((1 << 23) + (block / 15 + 1) * (1 << 14) + block % 5 - 2), -30);
+        for (int step = 0; step < STEPS - 1; step++) {
+            const float tie = scale * ((float)step + 0.5F);
+            values[block][step] = nextafterf(tie, tie * (float)(block % 3));
+        }
+        values[block][STEPS - 1] = scale * STEPS;
     }
-    const qd_scheme scheme = {qd_storage_integer(true, 2), .symmetric = true, .narrow_range = true,
-                              .granularity = QD_PER_AXIS};
-    const qd_job job = {QD_QUANTIZE, QD_F32, {2, {BLOCKS, 32}}, .scheme = &scheme};
+    qd_scheme scheme = {qd_storage_integer(false, 8), .granularity = QD_PER_AXIS};
+    ASSERT_OK(qd_storage_bound(&scheme.storage, 0, STEPS, &error));
+    const qd_job job = {
+        QD_QUANTIZE, QD_F32, {2, {BLOCKS, STEPS}}, .scheme = &scheme, .profile = _i ? QD_TFLITE : QD_ONNX};
     ASSERT_OK(qd_plan_init(&plan, &job, &error));
     qd_plan_bind(&plan, scales, zero_points);
     ASSERT_OK(qd_plan_run(&plan, 0, plan.count, values, codes, nullptr, &tally, &error));
+    int wrong = 0;
     for (int block = 0; block < BLOCKS; block++)
-        ck_assert(scales[block] == nextafterf(2, 0) && codes[block][block % 32] == 1);
+        for (int step = 0; step < STEPS; step++) {
+            const float quotient = values[block][step] / (values[block][STEPS - 1] / STEPS);
+            wrong += codes[block][step] != (int)(_i ? roundf(quotient) : rintf(quotient));
+        }
+    ck_assert_int_eq(wrong, 0);
 }
 
 /* From 8 MiB of output on, stores bypass the cache. */
@@ -244,7 +264,7 @@ START_TEST(a_large_output_is_that_of_its_halves) {
                               .block_size = 32};
     float *scales = malloc((size_t)count / 32 * 5);
     uint16_t *values = malloc((size_t)count * 2);
-    char *whole = malloc(8 << 20), *halves = malloc(8 << 20);
+    char *whole = aligned_alloc(64, 8 << 20), *halves = malloc(8 << 20);
     ck_assert(scales && values && whole && halves);
     for (int64_t i = 0; i < count; i++)
         values[i] = (uint16_t)((uint64_t)i * 2654435761U >> 8 & 0xc3ff);
@@ -267,7 +287,7 @@ START_TEST(a_large_output_is_that_of_its_halves) {
 START_TEST(a_large_output_of_rows_that_share_scales) {
     const int64_t width = _i ? 9001 : 4096, rows = (8 << 20) / width + 1;
     float *values = malloc((size_t)((rows + 1) * width) * sizeof(float)), *scales = values + rows * width;
-    int8_t *codes = malloc((size_t)(rows * width));
+    int8_t *codes = aligned_alloc(64, (size_t)(rows * width + 63) / 64 * 64);
     ck_assert(values && codes);
     for (int64_t i = 0; i < width; i++)
         scales[i] = (float)(i % 7 + 1);
@@ -305,7 +325,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_scheme_of_one_band_takes_two_passes_on_threads, 0, 2);
     tcase_add_loop_test(tests, a_search_of_one_mebibyte_is_shared_out, 0, 2);
     tcase_add_test(tests, a_zero_point_far_from_0_is_the_same_in_many_blocks);
-    tcase_add_test(tests, short_blocks_get_the_code_of_the_true_quotient);
+    tcase_add_test(tests, a_scheme_keeps_two_codes);
+    tcase_add_loop_test(tests, short_blocks_get_the_code_of_the_true_quotient, 0, 2);
     tcase_add_loop_test(tests, a_large_output_is_that_of_its_halves, 0, 4);
     tcase_add_loop_test(tests, a_large_output_of_rows_that_share_scales, 0, 2);
     tcase_add_test(tests, the_instruction_set_can_be_capped);

@@ -28,7 +28,8 @@ STAGE void reach_some(qd_span span, int64_t first, block_batch *batch, int64_t p
     store_reach(&span, (qd_reach){batch->below, batch->above}, place, found);
 }
 
-/* The reciprocals are those of the scales as they are stored. torch's have no rest. */
+/* The reciprocals are those of the scales as they are stored. torch's have no rest. The others' need a true
+ * division, for the scales just below a power of two. */
 STAGE bool solve_batch_as(qd_profile profile, bool symmetric, const usual_rule *usual,
                           const qd_block_runs *runs, int64_t first, block_batch *batch) {
     floats scales[VECTORS];
@@ -70,8 +71,8 @@ STAGE bool solve_batch_as(qd_profile profile, bool symmetric, const usual_rule *
     return is_usual;
 }
 
-/* Goes four times with each step. Memory is read fastest when every run is asked for a little, at an even
- * pace. */
+/* Prefetches a quarter of a step's bytes, shared among the runs. Memory is read fastest when each is asked
+ * for a little, at an even pace. */
 STAGE void fetch_quarter(qd_dtype real, qd_tile *tile) {
     const int bytes = STEP * GROUP * real_bytes(real) / QD_STREAMS / 4;
     EACH (run)
@@ -80,11 +81,11 @@ STAGE void fetch_quarter(qd_dtype real, qd_tile *tile) {
     tile->fetch.next += bytes;
 }
 
-/* A product with both parts of the reciprocal gives the code of the true quotient. A trial of every f32
- * significand as the scale, within 2 ulps of every tie up to 519.5, found no exception. */
-STAGE narrow_group round_group(const qd_arithmetic *how, const qd_tile *tile, int64_t index) {
+/* A product with both parts of the reciprocal gives the code of the true quotient, for every usual scale and
+ * quotients up to 520. These stay below 320, even where a scale was rounded to a subnormal f16. */
+STAGE narrow_group round_group(const qd_arithmetic *how, const qd_tile *tile, const char *rests,
+                               int64_t index) {
     const parameters group = parameters_at(tile, IN_A_BLOCK, index);
-    const char *rests = group.scales + (offsetof(block_batch, rests) - offsetof(block_batch, reciprocals));
     floats values[VECTORS];
     load_real_group(how->real, (const char *)tile->input + index * real_bytes(how->real), values);
     EACH (v)
@@ -106,13 +107,13 @@ STAGE void store_two(const qd_arithmetic *how, narrow_bounds limits, const narro
 
 /* All groups are rounded before any is stored. One long chain for each would fill the processor's queues with
  * instructions that wait. */
-STAGE int64_t quantize_step(qd_arithmetic how, narrow_bounds limits, qd_tile *tile) {
+STAGE int64_t quantize_step(qd_arithmetic how, narrow_bounds limits, qd_tile *tile, const float *rests) {
     const int lane_bits = lane_bits_of(&how);
     narrow_group codes[STEP];
     EACH_OF_STEP (at) {
         if (at % (STEP / 2) == 0)
             fetch_quarter(how.real, tile);
-        codes[at] = round_group(&how, tile, at * GROUP);
+        codes[at] = round_group(&how, tile, (const char *)rests, at * GROUP);
     }
     fetch_quarter(how.real, tile);
     if (tile->zero_points)
@@ -165,7 +166,7 @@ STAGE int64_t quantize_batches(qd_arithmetic how, const usual_rule *usual, qd_sp
                 qd_arithmetic fixed = how;
                 AS_CONSTANT (power, 1, 3, __builtin_ctz((unsigned)how.code_bits)) {
                     fixed.code_bits = 1 << power;
-                    clipped += quantize_step(fixed, limits, &tile);
+                    clipped += quantize_step(fixed, limits, &tile, batch.rests + at);
                 }
                 move_on(&how, &tile, (int64_t)STEP * GROUP);
             }

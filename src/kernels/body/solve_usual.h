@@ -7,7 +7,7 @@
 typedef struct {
     qd_range_rule rule;
     rule_terms terms;
-    float least, greatest; /* of a usual block's longer reach; 2^70 keeps a reciprocal's rest normal */
+    float least, greatest; /* of a usual block's longer reach */
     double scale_of_zeros, zero_point_of_zeros;
     int scale_bytes, zero_point_bytes;
 } usual_rule;
@@ -20,7 +20,8 @@ static usual_rule usual_rule_of(const qd_range_rule *rule) {
         .rule = *rule,
         .terms = terms,
         .least = (float)(2 * greater(TFLITE_LEAST_WIDTH, terms.steps * least_scale)),
-        .greatest = (float)lesser(terms.greatest_scale / 4, 0x1p70),
+        .greatest =
+            (float)lesser(terms.greatest_scale / 4, 0x1p70), /* so that the rests of blocks.h are normal */
         .scale_bytes = real_bytes(rule->scale_dtype),
         .zero_point_bytes = rule->storage.dtype == QD_I16 || rule->storage.dtype == QD_U16 ? 2 : 1,
     };

@@ -42,6 +42,8 @@ def _is_torch(array: object) -> bool:
 
 def checked(name: str, array: Any) -> Any:
     """A torch tensor or a NumPy array, of a dtype that the daemon knows."""
+    if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        raise TypeError(f"tensor {name!r} has masked elements; pass its filled() or compressed()")
     if not _is_torch(array):
         array = np.asarray(array)
     elif array.layout != sys.modules["torch"].strided or array.is_meta or array.is_nested:
