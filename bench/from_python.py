@@ -40,7 +40,7 @@ def compare(row: str, rounds: int, ours: Ways, peers: dict[str, Call]) -> None:
 def each_way(clients: dict[str, quantd.Client], call: Callable[[quantd.Client], Any]) -> Ways:
     ways: Ways = {way: partial(call, client) for way, client in clients.items()}
 
-    def on_one_thread() -> Any:
+    def on_one_thread() -> object:
         with mock.patch("quantd._copy.MOST_THREADS", 1):
             return ways[DEFAULT]()
 

@@ -114,7 +114,8 @@ def test_other_arrays_are_copied_in_whatever_their_layout(local, client, name):
 def test_large_arrays_are_copied_whole_by_several_threads(local, client):
     x = np.tile(X, (3, 1))
     short_axes = np.resize(x, (2,) * 6 + (3, 16411))
-    for array in (x, x.T, x[::-1], x.astype(">f4"), np.broadcast_to(X, (3, *X.shape)), x[None, ::-1], short_axes):
+    repeated = np.broadcast_to(X, (3, *X.shape))
+    for array in (x, x.T, x[::-1], x.astype(">f4"), repeated, x[None, ::-1], short_axes):
         same(local.fake_quantize(array, scheme={}).data, client.fake_quantize(array, scheme={}).data)
     assert max(local.sent) < 2000
 

@@ -233,7 +233,8 @@ START_TEST(short_blocks_get_the_code_of_the_true_quotient) {
     static float values[BLOCKS][STEPS], scales[BLOCKS];
     static uint8_t codes[BLOCKS][STEPS], zero_points[BLOCKS];
     for (int block = 0; block < BLOCKS; block++) {
-        const float scale = ldexpf((float)((1 << 23) + (block / 15 + 1) * (1 << 14) + block % 5 - 2), -30);
+        const int significand = (1 << 23) + (block / 15 + 1) * (1 << 14) + block % 5 - 2;
+        const float scale = ldexpf((float)significand, -30);
         for (int step = 0; step < STEPS - 1; step++) {
             const float tie = scale * ((float)step + 0.5F);
             values[block][step] = nextafterf(tie, tie * (float)(block % 3));
